@@ -1,0 +1,1 @@
+"""The spool, and when a run is complete."""

@@ -1,0 +1,49 @@
+"""The `agentlens-otel` command. Each subcommand is a module of `commands`, imported when it is used."""
+
+import importlib
+import logging
+import pkgutil
+from typing import Any
+
+import click
+
+from agentlens_otel.cli import commands
+from agentlens_otel.errors import InputError, StoreError
+from agentlens_otel.text import printable
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (InputError, StoreError) as error:
+            raise _Refusal(printable(str(error))) from None
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(printable(self.format(record)), err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agentlens-otel")
+def main() -> None:
+    """Judge AI agent runs from their OpenTelemetry traces."""
+    log = logging.getLogger("agentlens_otel")
+    if not log.handlers:
+        log.addHandler(_ToStderr())
+        log.setLevel(logging.INFO)

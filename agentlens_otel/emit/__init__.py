@@ -1,0 +1,1 @@
+"""Results going out: span attributes, evaluation spans, events and metrics."""

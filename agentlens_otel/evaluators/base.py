@@ -1,0 +1,86 @@
+"""What the pipeline and the offline commands need from any evaluator."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from agentlens_otel.model import Case, EvalResult, Run
+
+if TYPE_CHECKING:
+    from agentlens_otel.config import JudgeSettings
+    from agentlens_otel.store.cache import JudgeCache
+
+
+class JudgeBusyError(Exception):
+    """A timeout, a rate limit, a lost connection or a server error: asking again may work."""
+
+    def __init__(self, message: str, error_type: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.error_type = error_type
+        self.retry_after = retry_after
+
+
+class JudgeSetupError(Exception):
+    """No model, a missing or rejected key, an unknown model: no call works until the user acts."""
+
+
+class Evaluator(ABC):
+    """Gives a verdict on a run. A result carries the evaluator's name and version and the run's ids."""
+
+    # Whether it runs the user's own code, which the pipeline must guard against hanging.
+    runs_user_code: ClassVar[bool] = False
+    name: str
+
+    @property
+    @abstractmethod
+    def version(self) -> str:
+        """A short hash of everything that can change a verdict."""
+
+    def applies_to(self, run: Run, *, check_failed: bool = False) -> bool:
+        return True
+
+    @abstractmethod
+    def evaluate(self, run: Run, case: Case | None = None) -> EvalResult:
+        """A failure to evaluate is a result with outcome `error`, not an exception."""
+
+    async def aevaluate(self, run: Run, case: Case | None = None) -> EvalResult:
+        return self.evaluate(run, case)
+
+
+class Judge(Evaluator):
+    """An evaluator that asks a model: it costs money, so live runs are sampled for it and queued.
+
+    `evaluate` and `aevaluate` try a busy model three more times; `attempt` leaves that to its caller.
+    """
+
+    @abstractmethod
+    def bind(self, settings: JudgeSettings, cache: JudgeCache | None) -> Self:
+        """A copy that falls back on these where it was given no model, client or cache of its own."""
+
+    @abstractmethod
+    def uncached(self) -> Self:
+        """A copy that always asks the model and stores nothing."""
+
+    @property
+    @abstractmethod
+    def model_name(self) -> str | None:
+        """The model that is asked, or None while none is set."""
+
+    @property
+    @abstractmethod
+    def modelless_version(self) -> str:
+        """What `version` is while no model is set. Jobs queued then are taken once there is one."""
+
+    @abstractmethod
+    async def attempt(self, run: Run, case: Case | None = None) -> EvalResult:
+        """Judge once. Raises JudgeBusyError or JudgeSetupError; any other failure is an `error` result."""
+
+    @abstractmethod
+    def prompt(self, run: Run, case: Case | None = None) -> str:
+        """Exactly what the model is sent."""
+
+    @abstractmethod
+    def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
+        """Without calling: `calls` not in the cache, and their `cost_usd` (None when the price is unknown)."""

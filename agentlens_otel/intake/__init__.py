@@ -1,0 +1,1 @@
+"""The doors that spans come in by: the span processor, OTLP and trace files."""

@@ -1,0 +1,1 @@
+"""Which runs are judged: rules, pacing and budget."""

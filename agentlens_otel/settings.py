@@ -1,0 +1,50 @@
+"""What every section of a YAML settings file shares: strict keys, and errors that name the key."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from agentlens_otel.errors import InputError
+
+
+def unknown_name(what: str, name: object, valid: Iterable[str]) -> str:
+    """The message for a name that is not on offer, with the nearest one that is."""
+    choices = sorted(valid)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"valid: {', '.join(choices) or 'none'}"
+    return f"unknown {what} {name!r}; {hint}"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                raise ValueError(unknown_name("key", key, cls.model_fields))
+        # A key left empty in YAML means its default.
+        return {key: value for key, value in given.items() if value is not None}
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def validate(section: type[SectionT], given: Any, source: str) -> SectionT:
+    """Raise an InputError that lists every problem, without echoing values, which may be secrets."""
+    try:
+        return section.model_validate(given)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            message = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "model_type":
+                message = "expected a mapping of keys to values"
+            where = ".".join(str(part) for part in problem["loc"])
+            problems.append(f"{where}: {message}" if where else message)
+        raise InputError(f"{source}: {'; '.join(problems)}") from None

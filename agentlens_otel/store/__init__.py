@@ -1,0 +1,1 @@
+"""Everything that is kept. Each module owns its tables, over one `Database`."""

@@ -1,0 +1,88 @@
+"""The little that the store's tables need from a database, so that their SQL is written once.
+
+That SQL uses `?` placeholders and only what SQLite 3.35 and PostgreSQL both understand.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from importlib import resources
+from typing import Any, ClassVar
+
+from agentlens_otel.errors import StoreError
+
+Row = tuple[Any, ...]
+
+
+class Database(ABC):
+    """Safe to share between threads. Every failure of the engine is a StoreError."""
+
+    engine: ClassVar[str]
+    # The type of a primary key that counts up, written `$serial` in migrations.
+    serial: ClassVar[str]
+    # Appended to a SELECT whose rows this transaction claims, passing over those another has claimed.
+    skip_locked: ClassVar[str]
+    # The path or URL, without any password.
+    location: str
+
+    @abstractmethod
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """The rows of a SELECT, or of a write with RETURNING."""
+
+    @abstractmethod
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """Write, and give the number of rows changed."""
+
+    @abstractmethod
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]:
+        """A write transaction on this thread. One opened inside another joins it."""
+
+    @abstractmethod
+    def lock(self, name: str) -> None:
+        """Until this transaction ends, keep out others that ask for the same name."""
+
+    @abstractmethod
+    def used_bytes(self) -> int: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def scalar(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        rows = self.query(sql, parameters)
+        return rows[0][0] if rows else None
+
+    def migrate(self) -> None:
+        """Bring the schema up to date, once, however many processes start together."""
+        scripts = self._migration_scripts()
+        with self.transaction():
+            self.lock("migrate")
+            self.execute("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")
+            applied = {name for (name,) in self.query("SELECT name FROM migrations")}
+            if applied - scripts.keys():
+                raise StoreError(f"{self.location} was written by a newer agentlens-otel; upgrade to open it")
+            for name in sorted(scripts.keys() - applied):
+                for statement in scripts[name].replace("$serial", self.serial).split(";\n\n"):
+                    self.execute(statement)
+                self.execute("INSERT INTO migrations VALUES (?)", [name])
+
+    def _migration_scripts(self) -> dict[str, str]:
+        """`NAME.sql`, or `NAME.ENGINE.sql` where engines differ. A blank line follows each statement."""
+        scripts = {}
+        for file in resources.files(__package__).joinpath("migrations").iterdir():
+            name, *engine, _ = file.name.split(".")
+            if engine in ([], [self.engine]):
+                scripts[name] = file.read_text("utf-8")
+        return scripts
+
+
+def marks(values: Sequence[Any]) -> str:
+    """The placeholders for `IN (...)`."""
+    return ",".join("?" * len(values))
+
+
+def chunks(values: Sequence[Any], size: int = 500) -> Iterator[Sequence[Any]]:
+    """Pieces small enough to be the parameters of one statement."""
+    return (values[start : start + size] for start in range(0, len(values), size))

@@ -1,0 +1,30 @@
+"""Making other people's text safe to encode and to show."""
+
+import json
+import re
+from typing import Any
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_TERMINAL_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    """Replace NUL and lone surrogates, which UTF-8, protobuf or PostgreSQL refuse."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Replace the characters that a terminal would obey instead of showing."""
+    return _TERMINAL_CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int) -> str:
+    line = " ".join(text[: width * 8].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def as_text(value: Any) -> str:
+    """Text as it is; anything else as JSON with sorted keys, so equal values read the same."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(json.loads(json.dumps(value, default=str)), ensure_ascii=False, sort_keys=True)

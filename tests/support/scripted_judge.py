@@ -1,0 +1,81 @@
+"""An OpenAI-compatible chat server on loopback that answers from a script."""
+
+import json
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Reply:
+    content: str | None = None
+    status: int = 200
+    finish_reason: str = "stop"
+    headers: dict = field(default_factory=dict)
+    tool_calls: list | None = None
+
+
+def approve(prompt):
+    """Readable as a rubric score and as a pass."""
+    return json.dumps({"reasoning": "Meets the criteria.", "score": 5, "verdict": "pass"})
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        prompt = "\n".join(str(message.get("content") or "") for message in request["messages"])
+        self.server.requests.append(request)
+        self.server.headers.append(dict(self.headers))
+        self.server.prompts.append(prompt)
+        reply = self.server.script(prompt)
+        reply = reply if isinstance(reply, Reply) else Reply(reply)
+        message = {"role": "assistant", "content": reply.content, "tool_calls": reply.tool_calls}
+        answer = {
+            "id": f"chatcmpl-{len(self.server.requests)}",
+            "object": "chat.completion",
+            "created": 1,
+            "model": f"{request['model']}-2026-01-01",
+            "choices": [{"index": 0, "message": message, "finish_reason": reply.finish_reason}],
+            "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
+        }
+        refusal = {"error": {"message": reply.content or "scripted failure"}}
+        body = json.dumps(answer if reply.status == 200 else refusal).encode()
+        headers = {"Content-Type": "application/json", "Content-Length": len(body), **reply.headers}
+        with suppress(ConnectionError):
+            self.send_response(reply.status)
+            for name, value in headers.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, *args):
+        pass
+
+
+class ScriptedJudge(ThreadingHTTPServer):
+    """Set `script` to a function from the prompt to a text or a Reply."""
+
+    request_queue_size = 256
+
+    def __init__(self, script=approve):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script = script
+        self.requests, self.headers, self.prompts = [], [], []
+        self.api_base = f"http://127.0.0.1:{self.server_port}/v1"
+
+    @property
+    def settings(self):
+        """The `judge` section of a configuration that asks this server."""
+        return {"model": "openai/scripted", "api_base": self.api_base}
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self.shutdown()
+        self.server_close()
