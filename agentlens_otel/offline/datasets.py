@@ -1,0 +1,260 @@
+"""Datasets: cases and the runs that answered them, as JSON Lines or CSV."""
+
+import ast
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from agentlens_otel.config import Names
+from agentlens_otel.errors import InputError
+from agentlens_otel.model import Case, Run
+from agentlens_otel.settings import Section, validate
+from agentlens_otel.sheets import SheetRow, read_sheet, write_sheet
+from agentlens_otel.text import one_line
+
+SHEET_SUFFIXES = (".csv", ".tsv")
+_ALWAYS_WRITTEN = ("id", "input", "output")
+_LIST_COLUMNS = ("context", "history", "tools", "tags", "span_errors")
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One row of a dataset. `extra` holds the columns that mean nothing to evaluators, such as `human`."""
+
+    case: Case
+    run: Run
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    # Counts up from 1 where a case was run several times.
+    repetition: int = 1
+    # The file and line it came from, for messages.
+    where: str = field(default="", compare=False)
+
+
+def _as_list(given: Any) -> Any:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _names(given: Any) -> Any:
+    if isinstance(given, str):
+        return [name.strip() for name in re.split(r"[,;|\n]", given) if name.strip()]
+    return _as_list(given)
+
+
+def _tool_keys(given: Any) -> Any:
+    """A bare name, or a mapping less the keys that providers add to a call."""
+    if not isinstance(given, Mapping):
+        return {"name": given} if isinstance(given, str) else given
+    call = {key: value for key, value in given.items() if key not in ("id", "call_id", "type", "function")}
+    return {**call, **given["function"]} if isinstance(given.get("function"), Mapping) else call
+
+
+def _turn_keys(given: Any) -> Any:
+    return (
+        {"role": given.get("role"), "content": given.get("content")} if isinstance(given, Mapping) else given
+    )
+
+
+class _Tool(Section):
+    name: str
+    arguments: Any = None
+    result: Any = None
+    error: bool | str | None = None
+
+
+class _Turn(Section):
+    role: str
+    content: Any = ""
+
+
+class _Columns(Section):
+    """The first four describe the case; the others are fields of `Run`."""
+
+    id: str
+    expected: Any = None
+    tags: Annotated[list[str], BeforeValidator(_names)] = []  # noqa: RUF012 - pydantic copies defaults
+    repetition: PositiveInt = 1
+    input: Any = None
+    output: Any = None
+    context: Annotated[list[Any], BeforeValidator(_as_list)] | None = None
+    history: list[Annotated[_Turn, BeforeValidator(_turn_keys)]] | None = None
+    tools: Annotated[list[Annotated[_Tool, BeforeValidator(_tool_keys)]], BeforeValidator(_names)] | None = (
+        None
+    )
+    system: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    session_id: str | None = None
+    user_id: str | None = None
+    service: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    input_tokens: NonNegativeInt | None = None
+    output_tokens: NonNegativeInt | None = None
+    cost_usd: NonNegativeFloat | None = None
+    steps: NonNegativeInt | None = None
+    error: str | None = None
+    span_errors: Names | None = None
+    start_ns: NonNegativeInt | None = None
+    end_ns: NonNegativeInt | None = None
+    cut: bool | None = None
+    incomplete: bool | None = None
+    attributes: dict[str, Any] | None = None
+
+
+def read_dataset(path: str | os.PathLike[str], *, required: Sequence[str] = ("output",)) -> list[Example]:
+    """Read a whole file, or refuse it with file and line. `required` is beside `id` and `input`."""
+    file = Path(path)
+    if file.suffix.lower() in SHEET_SUFFIXES:
+        rows = read_sheet(file, ["id", "input", *required])
+        records = ((f"{file}, line {row.line}", _sheet_record(row)) for row in rows)
+        examples = read_records(records, required)
+    else:
+        examples = read_records(json_records(file), required)
+    if not examples:
+        raise InputError(f"{file} has no cases")
+    return examples
+
+
+def read_records(records: Iterable[tuple[str, Any]], required: Sequence[str]) -> list[Example]:
+    """Check mappings of column to value, each given with the place it came from."""
+    examples = [_example(record, where, required) for where, record in records]
+    refuse_repeated_ids(examples)
+    return examples
+
+
+def refuse_repeated_ids(examples: Iterable[Example]) -> None:
+    seen: dict[tuple[str, int], str] = {}
+    for example in examples:
+        key = example.case.id, example.repetition
+        if key in seen:
+            raise InputError(f"{example.where}: the id {example.case.id!r} is already used at {seen[key]}")
+        seen[key] = example.where
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def json_records(path: Path) -> Iterator[tuple[str, Any]]:
+    """The values of a JSON Lines file, or the items of one JSON list, each with its file and line."""
+    text, decoder = read_text(path), json.JSONDecoder()
+    in_list = text.lstrip().startswith("[") and text.rstrip().endswith("]")
+    body = text.replace("[", " ", 1).rstrip()[:-1] if in_list else text
+    value_start = re.compile(r"[^\s,\ufeff]")
+    line, counted, position = 1, 0, 0
+    while found := value_start.search(body, position):
+        line += body.count("\n", counted, found.start())
+        counted = found.start()
+        try:
+            record, position = decoder.raw_decode(body, found.start())
+        except (ValueError, RecursionError) as error:
+            cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "too large"
+            raise InputError(f"{path}, line {line}: not valid JSON: {cause}") from None
+        yield f"{path}, line {line}", record
+
+
+def _example(record: Any, where: str, required: Sequence[str]) -> Example:
+    if not isinstance(record, Mapping):
+        raise InputError(f"{where}: expected an object with the keys id, input and output")
+    known, extra = {}, {}
+    for key, value in record.items():
+        name = str(key).strip().lower()
+        if name in known:
+            raise InputError(f"{where}: {name!r} is given twice")
+        if name in _Columns.model_fields:
+            known[name] = value
+        else:
+            extra[key] = value
+    for name in ("id", "input", *required):
+        if name not in known and name not in extra:
+            raise InputError(
+                f"{where}: no {name!r}; the keys are {one_line(', '.join(map(str, record)), 200)}"
+            )
+    if known["id"] is None or not str(known["id"]).strip():
+        raise InputError(f"{where}: the id is empty")
+    row = validate(_Columns, known, where)
+    run = Run(**row.model_dump(exclude={"id", "expected", "tags", "repetition"}, exclude_none=True))
+    case = Case(row.id.strip(), row.input, row.expected, tuple(dict.fromkeys(row.tags)))
+    return Example(case, run, extra, row.repetition, where)
+
+
+def _sheet_record(row: SheetRow) -> dict[str, Any]:
+    record: dict[str, Any] = {}
+    for column, cell in row.cells.items():
+        if column not in _Columns.model_fields:
+            record[column] = cell
+        elif not cell.strip():
+            record[column] = None
+        elif column in ("id", "trace_id", "span_id"):
+            record[column] = row.id(column)
+        elif column in (*_LIST_COLUMNS, "expected", "attributes"):
+            record[column] = _structured(cell)
+            if isinstance(record[column], str) and _must_be_json(column, cell):
+                raise row.problem(f"{column} is not valid JSON: {one_line(cell, 60)}")
+        else:
+            record[column] = cell if column in ("input", "output", "system") else cell.strip()
+    return record
+
+
+def _must_be_json(column: str, cell: str) -> bool:
+    """A passage or an expected answer may begin with a bracket; a tag or a tool's name does not."""
+    return column in ("history", "attributes") or (column in ("tags", "tools") and cell.strip()[0] in "[{")
+
+
+def _structured(cell: str) -> Any:
+    """A list or mapping, as JSON or as pandas writes it; any other cell is text."""
+    if cell.strip()[0] in "[{":
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                if isinstance(value := parse(cell.strip()), list | dict):
+                    return value
+    return cell
+
+
+def write_dataset(path: str | os.PathLike[str], examples: Iterable[Example]) -> None:
+    """Write CSV for a `.csv` name, else JSON Lines. `read_dataset` reads it back."""
+    file, records = Path(path), [_record(example) for example in examples]
+    if file.suffix.lower() == ".csv":
+        columns = dict.fromkeys([*_ALWAYS_WRITTEN, *(column for record in records for column in record)])
+        write_sheet(file, list(columns), records)
+    else:
+        write_text(
+            file, "".join(json.dumps(each, ensure_ascii=False, default=str) + "\n" for each in records)
+        )
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        # A lone surrogate becomes its own JSON escape.
+        path.write_text(text, "utf-8", "backslashreplace")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _record(example: Example) -> dict[str, Any]:
+    case, run = example.case, example.run.to_json()
+    record = {
+        "id": case.id,
+        "input": run["input"] if case.input is None else case.input,
+        "output": run["output"],
+    }
+    if case.expected is not None:
+        record["expected"] = case.expected
+    if example.repetition > 1:
+        record["repetition"] = example.repetition
+    for name, value in {"tags": list(case.tags), **run}.items():
+        if name not in record and value is not None and value is not False and value != []:
+            record[name] = value
+    return record | {name: value for name, value in example.extra.items() if name not in record}
