@@ -22,6 +22,8 @@ class Database(ABC):
     serial: ClassVar[str]
     # Appended to a SELECT whose rows this transaction claims, passing over those another has claimed.
     skip_locked: ClassVar[str]
+    # Appended to a SELECT whose rows must not change until this transaction ends.
+    for_update: ClassVar[str]
     # The path or URL, without any password.
     location: str
 

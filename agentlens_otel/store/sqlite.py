@@ -1,11 +1,12 @@
-"""The embedded database: one SQLite file in WAL mode, with a connection for each thread."""
+"""The embedded database: one SQLite file in WAL mode, with one connection to write and a pool to read."""
 
 import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,41 +17,47 @@ from agentlens_otel.store.database import Database, Row
 
 MEMORY = ":memory:"
 _BUSY_SECONDS = 5
-# Closing a connection inherited through fork() would drop the locks that the child holds on the file.
-_inherited: list[sqlite3.Connection] = []
+_READERS = 4
+
+
+class _Slot:
+    """A connection, opened when needed, and the lock of whoever is using it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.connection: sqlite3.Connection | None = None
+
+    def close(self) -> None:
+        if self.connection:
+            self.connection.close()
+            self.connection = None
 
 
 class SqliteDatabase(Database):
     engine = "sqlite"
     serial = "INTEGER PRIMARY KEY"
     skip_locked = ""
+    for_update = ""
 
     def __init__(self, path: str) -> None:
         self.location = path
         self._path = path if path == MEMORY else str(Path(path).expanduser().absolute())
-        self._connections: dict[int, sqlite3.Connection] = {}
-        self._start_afresh()
+        # Threads queue for the writer's lock, which is quicker and fairer than SQLite's polling.
+        self._writer = _Slot()
+        self._writing_thread: int | None = None
+        # A database in memory exists for one connection only.
+        self._readers = [self._writer] if path == MEMORY else [_Slot() for _ in range(_READERS)]
         if path != MEMORY:
             try:
                 Path(self._path).parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise StoreError(f"cannot create the store {path}: {error.strerror}") from None
+            with _forking:
+                _files.add(self)
             self._enable_wal()
 
-    def _start_afresh(self) -> None:
-        _inherited.extend(self._connections.values())
-        self._pid = os.getpid()
-        self._connections = {}
-        # Threads queue here for the write lock, which is quicker and fairer than SQLite's polling.
-        self._writer = threading.RLock()
-
-    def _connection(self) -> sqlite3.Connection:
-        if self._pid != os.getpid():
-            self._start_afresh()
-        # A database in memory exists for one connection only, so threads share that one.
-        owner = 0 if self._path == MEMORY else threading.get_ident()
-        connection = self._connections.get(owner)
-        if connection is None:
+    def _open(self, slot: _Slot) -> sqlite3.Connection:
+        if slot.connection is None:
             connection = sqlite3.connect(
                 self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -58,15 +65,16 @@ class SqliteDatabase(Database):
             connection.executescript(
                 "PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=67108864; PRAGMA secure_delete=FAST"
             )
-            self._connections[owner] = connection
-        return connection
+            slot.connection = connection
+        return slot.connection
 
     def _enable_wal(self) -> None:
         # Processes that open a new file together get "locked" here, whatever the busy timeout.
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
-                return sqlite_utils.Database(self._connection(), execute_plugins=False).enable_wal()
+                with self._writer.lock:
+                    return sqlite_utils.Database(self._open(self._writer), execute_plugins=False).enable_wal()
             except sqlite3.Error as error:
                 if "locked" not in str(error) or time.monotonic() > deadline:
                     raise self._failure(error) from error
@@ -75,40 +83,53 @@ class SqliteDatabase(Database):
     def _failure(self, error: sqlite3.Error) -> StoreError:
         return StoreError(f"store {self.location}: {error}")
 
+    def _acquire_reader(self) -> _Slot:
+        """Inside a transaction that is its own connection, which alone sees what it has written."""
+        slots = [self._writer] if self._writing_thread == threading.get_ident() else self._readers
+        for slot in slots:
+            if slot.lock.acquire(blocking=False):
+                return slot
+        slots[0].lock.acquire()
+        return slots[0]
+
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        slot = self._acquire_reader()
         try:
-            connection = self._connection()
-            with self._writer if self._path == MEMORY else nullcontext():
-                return connection.execute(sql, parameters).fetchall()
+            return self._open(slot).execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
             raise self._failure(error) from error
+        finally:
+            slot.lock.release()
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         with self.transaction():
-            return self._connection().execute(sql, parameters).rowcount
+            return self._open(self._writer).execute(sql, parameters).rowcount
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         with self.transaction():
-            self._connection().executemany(sql, rows)
+            self._open(self._writer).executemany(sql, rows)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        if not self._writer.lock.acquire(timeout=_BUSY_SECONDS):
+            raise StoreError(f"store {self.location}: database is locked")
+        outermost = self._writing_thread is None
         try:
-            connection = self._connection()
-            if not self._writer.acquire(timeout=_BUSY_SECONDS):
-                raise sqlite3.OperationalError("database is locked")
-            try:
-                if connection.in_transaction:
+            if outermost:
+                connection = self._open(self._writer)
+                # A deferred transaction that reads first fails outright if another writer gets between.
+                connection.execute("BEGIN IMMEDIATE")
+                self._writing_thread = threading.get_ident()
+                with connection:
                     yield
-                else:
-                    # A deferred transaction that reads first fails outright if another writer gets between.
-                    connection.execute("BEGIN IMMEDIATE")
-                    with connection:
-                        yield
-            finally:
-                self._writer.release()
+            else:
+                yield
         except sqlite3.Error as error:
             raise self._failure(error) from error
+        finally:
+            if outermost:
+                self._writing_thread = None
+            self._writer.lock.release()
 
     def lock(self, name: str) -> None:
         """A SQLite write transaction already keeps out every other."""
@@ -118,7 +139,34 @@ class SqliteDatabase(Database):
         return int(pages * self.scalar("PRAGMA page_size"))
 
     def close(self) -> None:
-        """Call once no other thread is using the database."""
-        if self._pid == os.getpid():
-            while self._connections:
-                self._connections.popitem()[1].close()
+        for slot in (*self._readers, self._writer):
+            with slot.lock:
+                slot.close()
+
+
+# SQLite's locks do not survive fork(): a child that inherits an open connection can find the file locked
+# for ever, or corrupt it. So connections are closed before a fork, and reopen when next needed.
+_files: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
+_forking = threading.RLock()
+_paused: list[_Slot] = []
+
+
+def _close_before_fork() -> None:
+    _forking.acquire()
+    for database in list(_files):
+        for slot in (database._writer, *database._readers):
+            if slot.lock.acquire(timeout=_BUSY_SECONDS):
+                _paused.append(slot)
+                slot.close()
+
+
+def _resume_after_fork() -> None:
+    while _paused:
+        _paused.pop().lock.release()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_close_before_fork, after_in_parent=_resume_after_fork, after_in_child=_resume_after_fork
+    )

@@ -1,0 +1,100 @@
+"""Background threads whose own calls are never traced, and which outlive any error."""
+
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from opentelemetry import context
+
+from agentlens_otel.errors import StoreError
+
+log = logging.getLogger("agentlens_otel")
+_ours = threading.local()
+_PAUSE_AFTER_ERROR_SECONDS = 1
+
+
+def on_our_thread() -> bool:
+    return hasattr(_ours, "marked")
+
+
+def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
+    def run() -> None:
+        _ours.marked = True
+        # Instrumentation libraries look for one or the other of these keys.
+        for key in (context._SUPPRESS_INSTRUMENTATION_KEY, "suppress_instrumentation"):
+            context.attach(context.set_value(key, True))
+        target()
+
+    thread = threading.Thread(target=run, name=f"agentlens-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+def describe(error: BaseException) -> str:
+    """For our log. Other errors' messages may quote run content, so only their type and place are given."""
+    if isinstance(error, StoreError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{place}"
+
+
+class Loop:
+    """Calls `step` again at once while it returns True, and otherwise after `interval` or when woken."""
+
+    def __init__(
+        self, name: str, step: Callable[[], object], interval: float, notice: Callable[[str, str], None]
+    ) -> None:
+        self._name = name
+        self._step = step
+        self._interval = interval
+        self._notice = notice
+        self._woken = threading.Event()
+        self._stopping = threading.Event()
+        self._progress = threading.Condition()
+        self._asked = self._answered = 0
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        self._thread = start_thread(self._name, self._run)
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def ask(self) -> int:
+        """Wake it, and get a ticket for `wait`."""
+        with self._progress:
+            self._asked += 1
+            self.wake()
+            return self._asked
+
+    def wait(self, ticket: int, deadline: float) -> bool:
+        """Whether, by this time on the monotonic clock, it ran out of work in a pass begun after `ask`."""
+        with self._progress:
+            return self._progress.wait_for(lambda: self._answered >= ticket, deadline - time.monotonic())
+
+    def stop(self, deadline: float) -> None:
+        self._stopping.set()
+        self.wake()
+        if self._thread:
+            self._thread.join(max(0.0, deadline - time.monotonic()))
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            self._woken.clear()
+            asked = self._asked
+            try:
+                if self._step() is True:
+                    continue
+            except Exception as error:
+                kind = "store" if isinstance(error, StoreError) else self._name
+                self._notice(kind, f"{self._name} is held up and will try again: {describe(error)}")
+                self._stopping.wait(_PAUSE_AFTER_ERROR_SECONDS)
+                continue
+            with self._progress:
+                self._answered = asked
+                self._progress.notify_all()
+            self._woken.wait(self._interval)

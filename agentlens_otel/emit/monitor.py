@@ -1,0 +1,60 @@
+"""Where every stage reports its counts and problems: to the metrics, the log and the status page."""
+
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+
+from agentlens_otel.emit.metrics import Metrics
+from agentlens_otel.errors import StoreError
+from agentlens_otel.store.health import Health
+
+log = logging.getLogger("agentlens_otel")
+_REPEAT_AFTER_SECONDS = 3600
+
+
+class Monitor:
+    def __init__(self, metrics: Metrics, health: Health, clock: Callable[[], float]) -> None:
+        self.metrics = metrics
+        self._health = health
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._tallies: defaultdict[str, float] = defaultdict(float)
+        self._notices: dict[str, str] = {}
+        self._logged: dict[str, float] = {}
+
+    def count(self, name: str, amount: float = 1, **labels: str) -> None:
+        """`name` is one of names.COUNTERS."""
+        if amount:
+            self.metrics.add(name, amount, labels)
+            self.tally(name, amount)
+
+    def tally(self, name: str, amount: float) -> None:
+        """A count for the store alone."""
+        with self._lock:
+            self._tallies[name] += amount
+
+    def notice(self, kind: str, message: str) -> None:
+        """A problem that the operator should know of. Each kind is logged at most once an hour."""
+        now = self._clock()
+        with self._lock:
+            self._notices[kind] = message
+            if kind in self._logged and now - self._logged[kind] < _REPEAT_AFTER_SECONDS:
+                return
+            self._logged[kind] = now
+        log.warning("agentlens-otel: %s", message)
+
+    def save(self) -> None:
+        with self._lock:
+            tallies, self._tallies = self._tallies, defaultdict(float)
+            notices, self._notices = self._notices, {}
+        if not tallies and not notices:
+            return
+        try:
+            self._health.record(tallies, notices, self._clock())
+        except StoreError:
+            with self._lock:
+                self._notices = notices | self._notices
+                for name, amount in tallies.items():
+                    self._tallies[name] += amount
+            raise

@@ -1,0 +1,45 @@
+"""The names in the telemetry that we emit. docs/telemetry.md lists them for users."""
+
+# From the OpenTelemetry semantic conventions.
+EVALUATION_EVENT = "gen_ai.evaluation.result"
+EVALUATION_NAME = "gen_ai.evaluation.name"
+SCORE_VALUE = "gen_ai.evaluation.score.value"
+SCORE_LABEL = "gen_ai.evaluation.score.label"
+EXPLANATION = "gen_ai.evaluation.explanation"
+ERROR_TYPE = "error.type"
+
+# Ours. The scope also tells our spans from an agent's when they come back to us.
+SCOPE = "agentlens_otel"
+EVALUATOR_VERSION = "agentlens.evaluator.version"
+JUDGE_MODEL = "agentlens.judge.model"
+CACHED = "agentlens.cached"
+PROBABILITY = "agentlens.sampling.probability"
+CRITERION_PREFIX = "agentlens.criterion"
+TOP_SPAN_PREFIX = "agentlens.eval"
+ALARM_EVENT = "agentlens.alarm"
+
+# Each is exported as `agentlens.<name>`, and gains `_total` in Prometheus.
+COUNTERS = {
+    "evaluations": "Results, by outcome",
+    "evaluations.weighted": "Results, each weighted by 1 / its probability",
+    "evaluation.score.weighted": "Scores, each weighted by 1 / its probability",
+    "criteria.weighted": "Verdicts on single criteria, each weighted by 1 / its probability",
+    "criterion.score.weighted": "Scores on single criteria, each weighted by 1 / its probability",
+    "runs": "Runs, by what became of them",
+    "spans.received": "Spans taken in; a resent span counts once",
+    "spans.duplicate": "Spans that had arrived before",
+    "spans.late": "Spans that arrived after their run was handled",
+    "spans.rejected": "Spans that could not be read",
+    "spans.shed": "Spans dropped in process because a buffer was full",
+    "logs.received": "Log records taken in",
+    "logs.rejected": "Log records that could not be read",
+    "requests.refused": "OTLP requests refused whole, by reason",
+    "traces.ignored": "Traces with no GenAI span when they went quiet",
+    "judge.calls": "Calls that a judge model answered",
+    "judge.errors": "Judge attempts that gave no verdict, by error type",
+    "judge.tokens": "Tokens used by judges",
+    "judge.cost_usd": "What judges cost, where the price is known",
+    "judge.cache_hits": "Verdicts taken from the cache",
+    "export.failures": "Export attempts that failed",
+    "export.dropped": "Export requests given up",
+}

@@ -1,0 +1,107 @@
+"""Masking personal data and secrets before a run reaches a judge or the store."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from agentlens_otel.config import RedactSettings
+from agentlens_otel.model import EvalResult, Message, Run, ToolCall
+
+# In the order they are applied: a card number or a key may hold what looks like a phone number.
+# Every repeat is bounded or anchored, so that matching stays linear.
+_PRESETS = {
+    "api_key": r"""(?<![\w-])(?:
+        (?:sk|pk|rk)[-_][\w-]{16,} | (?:gh[pousr]|github_pat|hf|gsk)_\w{20,} | (?:xox[abprs]|glpat)-[\w-]{10,}
+        | (?:AKIA|ASIA)[A-Z0-9]{16} | AIza[\w-]{30,} | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+
+        | [Bb]earer[ ][\w.~+/=-]{20,})""",
+    "email": r"(?<![\w.+%-])[\w.+%'-]{1,64}(?:@|%40)(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,63}",
+    "card": r"(?<![\d.])(?:\d{13,19} | \d{4}([ -])\d{4,6}\1\d{4,5}(?:\1\d{4})?)(?!\d)",
+    "phone": r"""(?<![\w.,/-])(?:
+        \+\d(?:[ .-]?\(?\d\)?){7,14} | (?:1[ .-])?(?:\(\d{3}\)[ ]?|\d{3}[ .-])\d{3}[ .-]\d{4}
+        | \(?0\d{1,4}\)?[ /-]\d(?:[ ]?\d){5,8})(?![\w-]|[.,]\d)""",
+}
+_ESCAPED_BREAK = re.compile(r"(\\[nrt])")
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+class Redactor:
+    """Masks are numbered within a run, so a judge still sees whether two values were the same."""
+
+    def __init__(self, settings: RedactSettings) -> None:
+        self._own = [re.compile(pattern) for pattern in settings.patterns]
+        self._presets = [
+            (name, re.compile(pattern, re.VERBOSE))
+            for name, pattern in _PRESETS.items()
+            if name in settings.presets
+        ]
+        self._active = bool(self._own or self._presets)
+
+    def run(self, run: Run) -> Run:
+        if not self._active:
+            return run
+        mask = self._masker()
+        texts = ("input", "system", "context", "output", "error", "span_errors")
+        return run.replace(
+            **{name: mask(getattr(run, name)) for name in texts},
+            history=[Message(turn.role, mask(turn.content)) for turn in run.history],
+            tools=[
+                ToolCall(call.name, mask(call.arguments), mask(call.result), call.error) for call in run.tools
+            ],
+            user_id=run.user_id and self.identifier(run.user_id),
+            session_id=run.session_id and self.identifier(run.session_id),
+            spans=(),
+        )
+
+    def result(self, result: EvalResult) -> EvalResult:
+        """A check sees the run as it was, and may quote it."""
+        if not self._active:
+            return result
+        mask = self._masker()
+        return replace(result, reason=mask(result.reason), details=mask(result.details))
+
+    def identifier(self, identifier: str) -> str:
+        """A user or conversation id that is itself personal data is kept as a hash, which `forget` can find."""
+        if self._masker()(identifier) == identifier:
+            return identifier
+        return pseudonym(identifier)
+
+    def _masker(self) -> Callable[[Any], Any]:
+        numbers: dict[str, dict[str, int]] = {}
+
+        def masked(name: str, pattern: re.Pattern[str], text: str) -> str:
+            def substitute(match: re.Match[str]) -> str:
+                if not match[0] or (name == "card" and not _passes_luhn(match[0])):
+                    return match[0]
+                seen = numbers.setdefault(name, {})
+                return f"[{name} {seen.setdefault(match[0], len(seen) + 1)}]"
+
+            return pattern.sub(substitute, text)
+
+        def mask(value: Any) -> Any:
+            if isinstance(value, str):
+                for pattern in self._own:
+                    value = masked("redacted", pattern, value)
+                # In JSON text a line break is `\n`, whose letter would join the word after it.
+                pieces = _ESCAPED_BREAK.split(value)
+                for name, pattern in self._presets:
+                    pieces[::2] = [masked(name, pattern, piece) for piece in pieces[::2]]
+                return "".join(pieces)
+            if isinstance(value, Mapping):
+                return {mask(key): mask(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return [mask(item) for item in value]
+            if type(value) is int and (text := mask(str(value))) != str(value):
+                return text
+            return value
+
+        return mask
+
+
+def pseudonym(identifier: str) -> str:
+    return "sha256:" + hashlib.sha256(identifier.encode(errors="replace")).hexdigest()[:24]

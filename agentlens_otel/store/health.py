@@ -1,0 +1,33 @@
+"""The pipeline's own counts and latest problems, kept so that any process can show them."""
+
+from collections.abc import Mapping
+
+from agentlens_otel.store.database import Database
+from agentlens_otel.text import storable
+
+
+class Health:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def record(self, tallies: Mapping[str, float], notices: Mapping[str, str], now: float) -> None:
+        with self._db.transaction():
+            self._db.execute_many(
+                "INSERT INTO tallies VALUES (?, ?, ?)"
+                " ON CONFLICT (hour, name) DO UPDATE SET amount = tallies.amount + excluded.amount",
+                [(int(now // 3600), name, amount) for name, amount in sorted(tallies.items())],
+            )
+            self._db.execute_many(
+                "INSERT INTO notices VALUES (?, ?, ?)"
+                " ON CONFLICT (kind) DO UPDATE SET at = excluded.at, message = excluded.message",
+                [(kind, now, storable(message)) for kind, message in sorted(notices.items())],
+            )
+
+    def tallies(self, since: float = 0) -> dict[str, float]:
+        """Totals from the start of the hour that holds `since`."""
+        sql = "SELECT name, sum(amount) FROM tallies WHERE hour >= ? GROUP BY name"
+        return dict(self._db.query(sql, [int(since // 3600)]))
+
+    def notices(self) -> list[tuple[str, float, str]]:
+        """Kind, time and message, newest first."""
+        return self._db.query("SELECT kind, at, message FROM notices ORDER BY at DESC")

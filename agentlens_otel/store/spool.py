@@ -1,0 +1,229 @@
+"""The receiver's durable buffer of raw spans and log records."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agentlens_otel.store.database import Database, chunks, marks
+from agentlens_otel.store.outbox import Signal
+
+_LEASE_SECONDS = 10
+_ID_DIGITS = 16
+# An endless trace remembers only its latest span ids.
+_REMEMBERED_DIGITS = 100_000 * _ID_DIGITS
+_BATCH_BYTES = 8 * 2**20
+
+
+class Arrival(NamedTuple):
+    """What one request holds of one trace."""
+
+    trace_id: str
+    span_ids: Sequence[str]
+    body: bytes
+
+
+class Part(NamedTuple):
+    id: int
+    signal: Signal
+    arrival: float
+    body: bytes
+
+
+@dataclass(slots=True)
+class OpenTrace:
+    trace_id: str
+    lease: float
+    last_arrival: float
+    arrivals: int
+    looks: int
+    waiting_bytes: int
+    waiting_spans: int
+    handled: list[str]
+    parts: list[Part] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Look:
+    """What came of examining a trace."""
+
+    trace: OpenTrace
+    is_open: bool
+    due: float
+    look_by: float
+    newly_handled: Sequence[str] = ()
+    # Parts that need never be read again.
+    done_parts: Sequence[int] = ()
+    waiting_spans: int = 0
+
+
+def _split_ids(joined: str) -> list[str]:
+    return [joined[start : start + _ID_DIGITS] for start in range(0, len(joined), _ID_DIGITS)]
+
+
+class Spool:
+    def __init__(self, db: Database) -> None:
+        self.db = db
+
+    def seen(self, trace_ids: Sequence[str]) -> dict[str, set[str]]:
+        """The span ids that have arrived for each of these traces that is known."""
+        return {
+            trace_id: set(_split_ids(seen))
+            for some in chunks(trace_ids)
+            for trace_id, seen in self.db.query(
+                f"SELECT trace_id, seen FROM spool_traces WHERE trace_id IN ({marks(some)})", some
+            )
+        }
+
+    def add(
+        self, signal: Signal, arrivals: Sequence[Arrival], now: float, *, due: float, look_by: float
+    ) -> None:
+        # Sorted, so that concurrent writers lock rows in one order.
+        self.db.execute_many(
+            "INSERT INTO spool_traces AS old (trace_id, is_open, due, look_by, lease, last_arrival, arrivals,"
+            " looks, stored_bytes, waiting_bytes, waiting_spans, seen, handled)"
+            " VALUES (?, 1, ?, ?, 0, ?, 1, 0, ?, ?, ?, ?, '') ON CONFLICT (trace_id) DO UPDATE SET"
+            " due = CASE WHEN old.is_open = 1 AND old.look_by < excluded.due THEN old.look_by ELSE excluded.due END,"
+            " look_by = CASE WHEN old.is_open = 1 THEN old.look_by ELSE excluded.look_by END,"
+            " is_open = 1, last_arrival = excluded.last_arrival, arrivals = old.arrivals + 1,"
+            " stored_bytes = old.stored_bytes + excluded.stored_bytes,"
+            " waiting_bytes = old.waiting_bytes + excluded.waiting_bytes,"
+            " waiting_spans = old.waiting_spans + excluded.waiting_spans, seen = old.seen || excluded.seen",
+            sorted(
+                (trace_id, due, look_by, now, len(body), len(body), len(span_ids), "".join(span_ids))
+                for trace_id, span_ids, body in arrivals
+            ),
+        )
+        self.db.execute_many(
+            "INSERT INTO spool_parts (trace_id, signal, arrival, is_done, body) VALUES (?, ?, ?, 0, ?)",
+            [(trace_id, signal, now, body) for trace_id, _, body in arrivals],
+        )
+
+    def hurry_oversized(self, trace_ids: Sequence[str], spans: int, size: float, now: float) -> None:
+        """Make those of these traces due at once that have outgrown a limit."""
+        for some in chunks(trace_ids):
+            self.db.execute(
+                f"UPDATE spool_traces SET due = ?, look_by = ? WHERE trace_id IN ({marks(some)})"
+                " AND (waiting_spans > ? OR waiting_bytes > ?)",
+                [now, now, *some, spans, size],
+            )
+
+    def take_due(self, now: float, limit: int = 256) -> list[OpenTrace]:
+        """Lease the traces that are due, with the parts that still matter."""
+        due = "FROM spool_traces WHERE is_open = 1 AND due <= ? AND lease <= ? ORDER BY due LIMIT ?"
+        if not self.db.query(f"SELECT 1 {due}", [now, now, 1]):
+            return []
+        traces: dict[str, OpenTrace] = {}
+        lease, size = now + _LEASE_SECONDS, 0
+        with self.db.transaction():
+            for trace_id, last_arrival, arrivals, looks, waiting_bytes, spans, handled in self.db.query(
+                "SELECT trace_id, last_arrival, arrivals, looks, waiting_bytes, waiting_spans, handled"
+                f" {due} {self.db.skip_locked}",
+                [now, now, limit],
+            ):
+                if size < _BATCH_BYTES:
+                    size += waiting_bytes
+                    traces[trace_id] = OpenTrace(
+                        trace_id,
+                        lease,
+                        last_arrival,
+                        arrivals,
+                        looks,
+                        waiting_bytes,
+                        spans,
+                        _split_ids(handled),
+                    )
+            ids = list(traces)
+            if not ids:
+                return []
+            self.db.execute(
+                f"UPDATE spool_traces SET lease = ? WHERE trace_id IN ({marks(ids)})", [lease, *ids]
+            )
+        for trace_id, *part in self.db.query(
+            "SELECT trace_id, id, signal, arrival, body FROM spool_parts"
+            f" WHERE trace_id IN ({marks(ids)}) AND is_done = 0",
+            ids,
+        ):
+            traces[trace_id].parts.append(Part(*part))
+        return list(traces.values())
+
+    def still_leased(self, traces: Sequence[OpenTrace]) -> set[str]:
+        """Those that no other process has taken over. Keeps them so until this transaction ends."""
+        ids = [trace.trace_id for trace in traces]
+        rows = self.db.query(
+            f"SELECT trace_id FROM spool_traces WHERE trace_id IN ({marks(ids)}) AND lease = ?"
+            f" ORDER BY trace_id {self.db.for_update}",
+            [*ids, traces[0].lease],
+        )
+        return {trace_id for (trace_id,) in rows}
+
+    def record(self, looks: Sequence[Look]) -> None:
+        """End the leases. A trace that something reached meanwhile keeps the time that its arrival set."""
+        self.db.execute_many(
+            "UPDATE spool_traces SET lease = 0, looks = looks + 1, handled = ?, look_by = ?,"
+            " is_open = CASE WHEN arrivals = ? THEN ? ELSE 1 END, due = CASE WHEN arrivals = ? THEN ? ELSE due END,"
+            " waiting_spans = waiting_spans - ?, waiting_bytes = waiting_bytes - ?,"
+            " seen = CASE WHEN length(seen) > ? THEN substr(seen, length(seen) - ? + 1) ELSE seen END"
+            " WHERE trace_id = ?",
+            [self._look_row(look) for look in looks],
+        )
+        for some in chunks([part for look in looks for part in look.done_parts]):
+            self.db.execute(f"UPDATE spool_parts SET is_done = 1 WHERE id IN ({marks(some)})", some)
+
+    @staticmethod
+    def _look_row(look: Look) -> tuple[object, ...]:
+        trace = look.trace
+        handled = "".join([*trace.handled, *look.newly_handled])[-_REMEMBERED_DIGITS:]
+        cleared = max(0, trace.waiting_spans - look.waiting_spans)
+        cleared_bytes = trace.waiting_bytes * cleared // trace.waiting_spans if cleared else 0
+        return (
+            handled, look.look_by, trace.arrivals, int(look.is_open), trace.arrivals, look.due, cleared,
+            cleared_bytes if look.is_open else trace.waiting_bytes,
+            _REMEMBERED_DIGITS, _REMEMBERED_DIGITS, trace.trace_id,
+        )  # fmt: skip
+
+    def drop_done_parts(self, trace_id: str, before: float) -> None:
+        """Keeps a trace that never ends from holding its handled spans for ever."""
+        rows = self.db.query(
+            "DELETE FROM spool_parts WHERE trace_id = ? AND is_done = 1 AND arrival < ? RETURNING length(body)",
+            [trace_id, before],
+        )
+        if rows:
+            self.db.execute(
+                "UPDATE spool_traces SET stored_bytes = stored_bytes - ? WHERE trace_id = ?",
+                [sum(size for (size,) in rows), trace_id],
+            )
+
+    def parts_of(self, trace_id: str) -> list[Part]:
+        sql = "SELECT id, signal, arrival, body FROM spool_parts WHERE trace_id = ?"
+        return [Part(*row) for row in self.db.query(sql, [trace_id])]
+
+    def usage(self) -> tuple[int, int, int]:
+        """Open traces, their bytes, and the bytes still kept of closed ones."""
+        rows = self.db.query("SELECT is_open, count(*), sum(stored_bytes) FROM spool_traces GROUP BY is_open")
+        found = {is_open: (count, int(size)) for is_open, count, size in rows}
+        return *found.get(1, (0, 0)), found.get(0, (0, 0))[1]
+
+    def expire(self, before: float, limit: int = 500) -> int:
+        """Remove the oldest closed traces that are due by `before`, and give the bytes freed (at least 1 each)."""
+        with self.db.transaction():
+            rows = self.db.query(
+                "SELECT trace_id, stored_bytes FROM spool_traces WHERE is_open = 0 AND due <= ?"
+                f" ORDER BY due LIMIT ? {self.db.skip_locked}",
+                [before, limit],
+            )
+            self.remove([trace_id for trace_id, _ in rows])
+        return sum(max(1, size) for _, size in rows)
+
+    def remove(self, trace_ids: Collection[str]) -> None:
+        for some in chunks(list(trace_ids)):
+            for table in ("spool_traces", "spool_parts"):
+                self.db.execute(f"DELETE FROM {table} WHERE trace_id IN ({marks(some)})", some)
+
+    def trace_ids_holding(self, text: str) -> set[str]:
+        """The traces whose raw spans hold this text anywhere. Reads the whole spool."""
+        found, after, needle = set[str](), 0, text.encode(errors="replace")
+        sql = "SELECT id, trace_id, body FROM spool_parts WHERE id > ? ORDER BY id LIMIT 200"
+        while rows := self.db.query(sql, [after]):
+            found |= {trace_id for _, trace_id, body in rows if needle in body}
+            after = rows[-1][0]
+        return found

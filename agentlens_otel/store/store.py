@@ -1,0 +1,23 @@
+"""One store's tables, opened together."""
+
+import time
+from collections.abc import Callable
+
+from agentlens_otel.store.cache import JudgeCache
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.health import Health
+from agentlens_otel.store.jobs import JobQueue, TableQueue
+from agentlens_otel.store.ledger import Ledger
+from agentlens_otel.store.outbox import Outbox
+from agentlens_otel.store.results import Results
+
+
+class Store:
+    def __init__(self, db: Database, clock: Callable[[], float] = time.time) -> None:
+        self.db = db
+        self.results = Results(db)
+        self.cache = JudgeCache(db, clock=clock)
+        self.jobs: JobQueue = TableQueue(db, clock)
+        self.ledger = Ledger(db)
+        self.outbox = Outbox(db)
+        self.health = Health(db)
