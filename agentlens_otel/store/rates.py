@@ -1,0 +1,148 @@
+"""The sums behind every rate. They come from the hourly table, so a report does not read each result."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from agentlens_otel.store.database import Database, marks
+from agentlens_otel.store.results import Slice
+from agentlens_otel.store.windows import DAY, HOUR, Window
+from agentlens_otel.trust.rates import VerdictSums
+
+_SLICE = "service, agent, dimensions"
+
+
+class Version(NamedTuple):
+    evaluator: str
+    version: str
+    is_judge: bool
+    model: str | None
+    first_seen: float
+
+
+class Sums(NamedTuple):
+    """The results of one version that share a slice, an outcome and a period."""
+
+    slice: Slice
+    outcome: str
+    first_hour: int
+    results: int
+    weight: float
+    weight_squared: float
+    weighted_score: float
+    cost_usd: float
+
+
+class VerdictTotals(NamedTuple):
+    passed: VerdictSums
+    failed: VerdictSums
+    first_hour: int
+
+
+class DrawnLabel(NamedTuple):
+    """What people said of one judged run. `p_review` is None where they picked it by hand."""
+
+    slice: Slice
+    hour: int
+    verdict: str
+    p_judged: float
+    p_review: float | None
+    outcomes: list[str]
+
+
+def versions(db: Database) -> list[Version]:
+    """By evaluator, newest first."""
+    rows = db.query(
+        "SELECT evaluator, version, is_judge, model, first_seen FROM versions"
+        " ORDER BY evaluator, first_seen DESC, version"
+    )
+    return [Version(name, version, bool(judge), model, seen) for name, version, judge, model, seen in rows]
+
+
+@lru_cache(maxsize=4096)
+def _slice(service: str, agent: str, dimensions: str) -> Slice:
+    return Slice(service, agent, tuple(json.loads(dimensions).items()))
+
+
+def sums(
+    db: Database, window: Window, *, judges: bool, period_hours: int | None = None
+) -> Iterator[tuple[tuple[str, str], Sums]]:
+    """Each version's sums. A check stores few of its results, so its window is widened to whole hours."""
+    chosen = [(each.evaluator, each.version) for each in versions(db) if each.is_judge == judges]
+    period = f", hour / {int(period_hours)}" if period_hours else ""
+    rows = db.query(
+        f"SELECT evaluator, version, {_SLICE}, outcome, min(hour), sum(results), sum(weight),"
+        " sum(weight_squared), sum(weighted_score), sum(cost_usd) FROM hourly WHERE hour >= ? AND hour < ?"
+        f" AND version IN (SELECT version FROM versions WHERE is_judge = ?)"
+        f" GROUP BY evaluator, version, {_SLICE}, outcome{period}",
+        [*(window.whole_hours if judges else window.hours_touched), int(judges)],
+    )
+    for edge in window.edges if judges else ():
+        in_edge, bounds = edge.sql("at")
+        for version in chosen:
+            rows += db.query(
+                f"SELECT evaluator, version, {_SLICE}, outcome, {edge.hours_touched[0]}, count(*),"
+                " sum(1 / probability), sum(1 / (probability * probability)),"
+                " sum(coalesce(score, 0) / probability), sum(coalesce(cost_usd, 0)) FROM results"
+                f" WHERE evaluator = ? AND version = ? AND {in_edge} AND probability IS NOT NULL"
+                f" GROUP BY evaluator, version, {_SLICE}, outcome",
+                [*version, *bounds],
+            )
+    wanted = set(chosen)
+    for evaluator, version, service, agent, dimensions, outcome, hour, count, *totals in rows:
+        if (evaluator, version) in wanted:
+            part = _slice(service, agent, dimensions)
+            yield (evaluator, version), Sums(part, outcome, int(hour), int(count), *map(float, totals))
+
+
+def verdict_totals(
+    db: Database, evaluator: str, version: str, hours: range, service: str | None = None
+) -> VerdictTotals:
+    # Naming each hour of a short span lets the primary key skip the other evaluators' rows.
+    in_hours, bounds = (
+        (f"hour IN ({marks(hours)})", list(hours))
+        if 0 < len(hours) <= 48
+        else ("hour >= ? AND hour < ?", [hours.start, hours.stop])
+    )
+    rows = db.query(
+        "SELECT outcome, sum(results), sum(weight), sum(weight_squared), min(hour) FROM hourly"
+        f" WHERE {in_hours} AND evaluator = ? AND version = ? AND outcome IN ('pass', 'fail')"
+        f"{'' if service is None else ' AND service = ?'} GROUP BY outcome",
+        [*bounds, evaluator, version, *([] if service is None else [service])],
+    )
+    found = {outcome: VerdictSums(int(n), float(w), float(w2)) for outcome, n, w, w2, _ in rows}
+    first_hour = min((int(hour) for *_, hour in rows), default=hours.stop)
+    return VerdictTotals(found.get("pass", VerdictSums()), found.get("fail", VerdictSums()), first_hour)
+
+
+def drawn_labels(db: Database, window: Window) -> Iterator[tuple[tuple[str, str], DrawnLabel]]:
+    """Each version's labelled runs, of those that count in its rate."""
+    same = " AND ".join(f"{{0}}.{c} = l.{c}" for c in ("trace_id", "span_id", "evaluator", "version"))
+    in_window, bounds = window.sql("r.at")
+    # CROSS JOIN makes SQLite start from the few labels, not the many results.
+    rows = db.query(
+        "SELECT l.evaluator, l.version, l.trace_id, l.span_id, r.service, r.agent, r.dimensions, r.at, r.outcome,"
+        f" r.probability, (SELECT d.probability FROM draws d WHERE {same.format('d')} AND l.picked_by = 'queue'),"
+        f" l.outcome FROM labels l CROSS JOIN results r WHERE {same.format('r')} AND {in_window}"
+        " AND r.probability IS NOT NULL AND r.outcome IN ('pass', 'fail') ORDER BY l.id",
+        bounds,
+    )
+    runs: dict[tuple[str, ...], DrawnLabel] = {}
+    for *key, service, agent, dimensions, at, verdict, p_judged, p_review, outcome in rows:
+        known = runs.get(tuple(key))
+        if known is None or (p_review and not known.p_review):
+            part = _slice(service, agent, dimensions)
+            runs[tuple(key)] = DrawnLabel(part, int(at // HOUR), verdict, p_judged, p_review, [outcome])
+        elif p_review:
+            known.outcomes.append(outcome)
+    return (((key[0], key[1]), label) for key, label in runs.items())
+
+
+def tallies(db: Database, window: Window) -> dict[str, float]:
+    sql = "SELECT name, sum(amount) FROM tallies WHERE hour >= ? AND hour < ? GROUP BY name"
+    return {name: float(amount) for name, amount in db.query(sql, window.hours_touched)}
+
+
+def spent_on_day(db: Database, now: float) -> float:
+    return float(db.scalar("SELECT spent_usd FROM spending WHERE day = ?", [int(now // DAY)]) or 0)
