@@ -1,0 +1,256 @@
+"""What was asked, done and answered in one run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from agentlens_otel.dialects.conversation import Conversation, without_task_wrapper
+from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
+from agentlens_otel.dialects.dialect import Field, Role
+from agentlens_otel.dialects.limits import length_limit, marked
+from agentlens_otel.dialects.messages import Call, read_model_turns, read_turns, text_of
+from agentlens_otel.dialects.model_calls import ModelCall, found
+from agentlens_otel.dialects.payloads import (
+    answer_in,
+    final_text,
+    is_python_object,
+    passages_in,
+    request_in,
+    structured_text,
+    unwrap_call,
+)
+from agentlens_otel.dialects.tool_calls import (
+    add_executed,
+    add_repeated,
+    answered_calls,
+    executed_calls,
+    is_handoff,
+    real_tools,
+    submitted_answer,
+)
+from agentlens_otel.dialects.view import SpanView, tolerantly
+from agentlens_otel.text import as_text
+
+_DROPPED_NOTE = "[some messages were dropped by an attribute count limit]"
+_NO_CONVERSATION = Conversation([])
+# A text and where it came from.
+Sourced = tuple[str, str]
+
+
+def main_calls(calls: list[ModelCall]) -> list[ModelCall]:
+    return [call for call in calls if not call[0].aside] or calls
+
+
+def last_call(calls: list[ModelCall]) -> ModelCall:
+    """The call that had the last word, or an empty one."""
+    return max(reversed(main_calls(calls)), key=lambda call: call[0].span.end_ns, default=[])
+
+
+class Content:
+    """Decodes every reply, but of the requests, which repeat each other, as few as it can.
+
+    `heads` are the run's top span and the sibling agents it handed over to.
+    """
+
+    def __init__(self, heads: Sequence[SpanView], views: Sequence[SpanView], calls: list[ModelCall]) -> None:
+        self._heads = [head for head in heads if head.role not in (Role.MODEL, Role.TOOL)]
+        self._views = views
+        self._calls = calls
+        self._last = last_call(calls)
+        self._read: dict[tuple[int, Field], Conversation] = {}
+        self.origins: dict[str, str] = {}
+
+    def fields(self) -> dict[str, Any]:
+        """The content fields of a Run. One that cannot be read leaves the others standing."""
+        sampled = [*self._heads[:1], *(self._calls[0] if self._calls else ()), *self._last]
+        limit = length_limit(sampled)
+        request = marked(self._noting("input", tolerantly(lambda: self.request)), limit)
+        answer = marked(self._noting("output", tolerantly(self._answer)), limit)
+        system = marked(self._noting("system", tolerantly(self._system)), limit)
+        tools = tolerantly(lambda: real_tools(self._tool_calls)) or ()
+        tools = tuple(replace(tool, result=marked(tool.result, limit)) for tool in tools) if limit else tools
+        context = tuple(marked(passage, limit) for passage in tolerantly(lambda: self._context) or ())
+        history = tuple(tolerantly(self._history) or ())
+        dropped = any(view.span.dropped_attributes and view.role for view in self._views)
+        if dropped and (request or answer):
+            system = f"{system}\n\n{_DROPPED_NOTE}" if system else _DROPPED_NOTE
+        texts = (request, answer, system, context, [(tool.arguments, tool.result) for tool in tools])
+        return {
+            "input": request and request.strip(),
+            "output": answer and answer.strip(),
+            "system": system,
+            "tools": tools,
+            "context": context,
+            "history": history,
+            "cut": dropped or limit is not None or CUT_MARK in str(tolerantly(str, texts)),
+        }
+
+    def hands_off(self) -> bool:
+        return bool(self._tool_calls) and is_handoff(self._tool_calls[-1])
+
+    def _noting(self, field: str, sourced: Sourced | None) -> str | None:
+        if sourced is None:
+            return None
+        self.origins[field] = sourced[1]
+        return sourced[0]
+
+    def _messages(self, call: Sequence[SpanView], field: Field) -> Conversation:
+        key = (id(call), field)
+        if key not in self._read:
+            role = "user" if field == "input" else "assistant"
+            read = found(call, field, lambda value: read_model_turns(value, role) or None)
+            self._read[key] = Conversation(*read) if read else _NO_CONVERSATION
+        return self._read[key]
+
+    @cached_property
+    def _opening(self) -> Conversation:
+        """What the model was sent when the current request was new."""
+        sent = (self._messages(call, "input") for call in main_calls(self._calls))
+        first = next((each for each in sent if each.turns), _NO_CONVERSATION)
+        if any(head.role is Role.AGENT for head in self._heads) and first.prompt():
+            return first
+        # With no agent span, the first call may be a guardrail that quotes the request, or an earlier turn.
+        last = self._messages(self._last, "input")
+        if last.prompt() and last.prompt() != first.prompt():
+            quoted = last.prompt() in first.prompt()
+            if quoted or not first.prompt() or last.position_of(first.prompt()) is not None:
+                return last
+        return first
+
+    @cached_property
+    def _prompt(self) -> str:
+        prompt = self._opening.prompt()
+        return "" if is_python_object(prompt) else prompt
+
+    @cached_property
+    def _agents(self) -> list[SpanView]:
+        """The heads, then the agent spans inside them."""
+        heads = set(self._heads)
+        inner = [view for view in self._views if view.role is Role.AGENT and not view.aside]
+        return self._heads + [view for view in inner if view not in heads]
+
+    @cached_property
+    def request(self) -> Sourced | None:
+        prompt = self._prompt
+
+        def declared(value: Any) -> str | None:
+            payload = unwrap_call(value)
+            return Conversation(read_turns(payload, "user")).prompt() or request_in(payload, prompt)
+
+        if stated := found(self._heads[:1], "input", declared):
+            return stated
+        inner = found(self._agents[1:3], "input", declared)
+        if inner and (not prompt or inner[0] in prompt):
+            return inner
+        if prompt:
+            return self._question_in_template() or (without_task_wrapper(prompt), self._opening.origin)
+        return found(self._heads[:1], "input", lambda value: structured_text(unwrap_call(value)))
+
+    def _question_in_template(self) -> Sourced | None:
+        """A prompt filled from a retrieval holds the query that was searched for, and that is the request."""
+        prompt, asked_at = self._prompt, main_calls(self._calls)[0][0].span.start_ns
+        before = [v for v in self._views if v.role is Role.RETRIEVAL and v.span.start_ns <= asked_at]
+        if not before or not (self._prompt_holds_context() if self._context else "\n" in prompt):
+            return None
+
+        def quoted(value: Any) -> str | None:
+            query = request_in(unwrap_call(value), prompt)
+            return query if query and query in prompt else None
+
+        return found(before, "query", quoted) or found(before, "input", quoted)
+
+    def _prompt_holds_context(self) -> bool:
+        return any(passage[:200].strip() in self._prompt for passage in self._context[:20])
+
+    def _answer(self) -> Sourced | None:
+        replied = self._messages(self._last, "output")
+        reply = final_text(replied.turns)
+        reply = None if reply and is_python_object(reply) else reply
+        closing = sorted(self._heads, key=lambda head: head.span.end_ns)[-1:]
+
+        def declared(value: Any) -> str | None:
+            return None if reply and is_cut_json(value) else answer_in(unwrap_call(value), reply)
+
+        if stated := found(closing, "output", declared):
+            return stated
+        if submitted := submitted_answer(self._tool_calls):
+            return submitted, f"the arguments of {self._tool_calls[-1].name}"
+        if reply:
+            return reply, replied.origin
+        if not replied.turns and not any(view.span.error for view in self._last):
+            inner = sorted(self._agents, key=lambda view: -view.span.end_ns)[:3]
+            if stated := found(inner, "output", declared):
+                return stated
+        return found(closing, "output", lambda value: structured_text(unwrap_call(value)))
+
+    def _system(self) -> Sourced | None:
+        """The instructions of the agent that answered, and what a template put around the request."""
+        sent = self._messages(self._last, "input")
+        stated = found([*self._last, *self._heads], "system", _instructions)
+        text, origin = stated or (sent.system(), sent.origin)
+        request = self.request[0].strip() if self.request else ""
+        if request and self._prompt.strip() not in ("", request) and not self._prompt_holds_context():
+            text = f"{text}\n\n{self._prompt.replace(request, '[the request]')}".strip()
+        return (text, origin) if text else None
+
+    def _history(self) -> list[Any]:
+        if self._opening.turns:
+            return self._opening.history()
+        stated = found(self._heads[:1], "input", lambda value: read_turns(unwrap_call(value), "user") or None)
+        return Conversation(*stated).history() if stated else []
+
+    @cached_property
+    def _context(self) -> list[str]:
+        passages: list[str] = []
+        retrievals = [(view,) for view in self._views if view.role is Role.RETRIEVAL]
+        read = [
+            found(each, "documents", _passages) or found(each, "output", _passages) for each in retrievals
+        ]
+        if not any(read):
+            read = [found((view,), "context", _stated_context) for view in self._views]
+        for texts, origin in filter(None, read):
+            passages += texts
+            self.origins.setdefault("context", origin)
+        return list(dict.fromkeys(passages))
+
+    @cached_property
+    def _tool_calls(self) -> list[Call]:
+        requested: list[Call] = []
+        for call in self._calls:
+            for each in answered_calls(self._messages(call, "output").turns):
+                each.time_ns = call[0].span.start_ns
+                requested.append(each)
+        executed = executed_calls(self._views)
+        for sent in self._closing_requests(all_agents=len(executed) < len(requested)):
+            requested = add_repeated(requested, answered_calls(sent.since(self._prompt)))
+        if not self._calls and (stated := found(self._heads[-1:], "output", _own_turns)):
+            requested = answered_calls(Conversation(*stated).since(""))
+        if executed or requested:
+            self.origins["tools"] = " and ".join(
+                name for name, calls in (("tool spans", executed), ("messages", requested)) if calls
+            )
+        return add_executed(requested, executed)
+
+    def _closing_requests(self, all_agents: bool) -> list[Conversation]:
+        """An agent's last request repeats all its calls with their results."""
+        closing = {call[0].parent: call for call in self._calls} if all_agents else {}
+        others = [call for call in closing.values() if call is not self._last][-8:]
+        return [self._messages(call, "input") for call in (self._last, *others)]
+
+
+def _own_turns(value: Any) -> Any:
+    return read_turns(unwrap_call(value), "assistant") or None
+
+
+def _instructions(value: Any) -> str | None:
+    decoded = decode(value)
+    return "\n".join(turn.text for turn in read_turns(decoded, "system")) or text_of(decoded) or None
+
+
+def _passages(value: Any) -> list[str] | None:
+    return passages_in(unwrap_call(value)) or None
+
+
+def _stated_context(value: Any) -> list[str]:
+    return _passages(value) or [as_text(value)]

@@ -1,0 +1,29 @@
+"""The built-in dialects, one file each."""
+
+from agentlens_otel.dialects.conventions import (
+    gen_ai,
+    google_adk,
+    haystack,
+    langfuse,
+    langsmith,
+    mlflow,
+    openinference,
+    openllmetry,
+    vercel,
+)
+
+# The particular before the general: several also write `gen_ai.*` attributes, with a meaning of their own.
+BUILT_IN = tuple(
+    module.DIALECT
+    for module in (
+        langsmith,
+        langfuse,
+        mlflow,
+        haystack,
+        openinference,
+        vercel,
+        google_adk,
+        openllmetry,
+        gen_ai,
+    )
+)

@@ -1,0 +1,67 @@
+"""OpenInference, from Arize Phoenix."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from agentlens_otel.dialects.decoding import unflatten
+from agentlens_otel.dialects.dialect import Derived, Dialect, Role
+from agentlens_otel.model import Event, Span
+
+_ROLES = {
+    "AGENT": Role.AGENT,
+    "CHAIN": Role.AGENT,
+    "LLM": Role.MODEL,
+    "TOOL": Role.TOOL,
+    "RETRIEVER": Role.RETRIEVAL,
+    "GUARDRAIL": Role.GUARD,
+    "EVALUATOR": Role.GUARD,
+}
+_NUMBERED_STEP = re.compile(r"Step \d+$")
+
+
+def _role(span: Span) -> Role | None:
+    attributes = span.attributes
+    kind = attributes.get("openinference.span.kind")
+    if kind is None:
+        return Role.MODEL if "llm.model_name" in attributes else None
+    role = _ROLES.get(kind.upper(), Role.STEP)
+    if role is Role.AGENT and span.parent_id is not None:
+        # A graph's nodes end long before the graph does, and must not pass for runs meanwhile.
+        is_node = '"langgraph_node"' in str(attributes.get("metadata")) or _NUMBERED_STEP.match(span.name)
+        return Role.STEP if is_node else role
+    # A model class's private helpers have its kind but call no model.
+    is_helper = role is Role.MODEL and "._" in span.name and "llm.token_count.prompt" not in attributes
+    return Role.STEP if is_helper and "llm.output_messages.0.message.role" not in attributes else role
+
+
+def _messages(prefix: str, role: str) -> Derived:
+    def read(span: Span, _: Sequence[Event]) -> list[Any]:
+        return [{"role": role} | item["message"] for item in unflatten(span.attributes, prefix)]
+
+    return Derived(f"{prefix}N", read)
+
+
+def _documents(span: Span, _: Sequence[Event]) -> list[Any]:
+    return unflatten(span.attributes, "retrieval.documents.")
+
+
+DIALECT = Dialect(
+    name="OpenInference",
+    keys=("openinference.span.kind", "llm.model_name", "input.value", "output.value"),
+    role=_role,
+    sources={
+        "input": (_messages("llm.input_messages.", "user"), "input.value", "llm.prompts"),
+        "output": (_messages("llm.output_messages.", "assistant"), "output.value"),
+        "tool_name": ("tool.name",),
+        "call_id": ("tool.id", "tool_call.id"),
+        "documents": (Derived("retrieval.documents.N", _documents),),
+        "agent": ("agent.name", "graph.node.id"),
+        "model": ("llm.request.model_name", "llm.invocation_parameters", "llm.model_name"),
+        "input_tokens": ("llm.token_count.prompt",),
+        "output_tokens": ("llm.token_count.completion",),
+        "cost": ("llm.cost.total",),
+    },
+    capture_hint="unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other "
+    "OPENINFERENCE_HIDE_* variables, and their TraceConfig options",
+)

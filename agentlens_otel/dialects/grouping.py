@@ -1,0 +1,227 @@
+"""Which spans of a trace make up which run."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from agentlens_otel.dialects.content import Content
+from agentlens_otel.dialects.decoding import decode
+from agentlens_otel.dialects.dialect import Role
+from agentlens_otel.dialects.model_calls import model_calls
+from agentlens_otel.dialects.view import SpanView, tolerantly
+
+_ENCLOSING = (Role.MODEL, Role.TOOL, Role.GUARD)
+_WORK = (Role.MODEL, Role.TOOL)
+# JavaScript records start times in whole milliseconds.
+_CLOCK_SLACK_NS = 1_000_000
+# How many of the runs that started just before a span are asked whether they hold it.
+_CANDIDATES = 32
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    """The spans of one run. `heads` is the top span and the siblings it handed over to, if it arrived."""
+
+    heads: list[SpanView]
+    views: list[SpanView] = field(default_factory=list)
+
+
+def start_order(view: SpanView) -> tuple[int, int, str]:
+    span = view.span
+    return span.start_ns, -span.end_ns, span.span_id
+
+
+def agent_name(view: SpanView) -> str | None:
+    name = view.get("agent") if view.role is Role.AGENT else None
+    return None if name is None else str(decode(name))
+
+
+def group_runs(by_id: dict[str, SpanView]) -> list[Group]:
+    views = sorted(by_id.values(), key=start_order)
+    _link(views, by_id)
+    by_top: dict[SpanView, Group] = {}
+    outside: defaultdict[SpanView | None, list[SpanView]] = defaultdict(list)
+    for view in views:
+        if (top := view.top) is None:
+            outside[view.root].append(view)
+        elif top in by_top:
+            by_top[top].views.append(view)
+        else:
+            by_top[top] = Group([top], [view])
+    if len(by_top) == 1 and not outside:
+        return list(by_top.values())
+    groups = _adopt_sub_agents(sorted(by_top.values(), key=_top_order))
+    groups += _place_outside_spans(groups, outside.values())
+    for group in groups:
+        group.views.sort(key=start_order)
+    return _join_handoffs(sorted(groups, key=_top_order))
+
+
+def _top_order(group: Group) -> tuple[int, int, str]:
+    return start_order((group.heads or group.views)[0])
+
+
+def _link(views: list[SpanView], by_id: dict[str, SpanView]) -> None:
+    """Give each span its place, parents first. A cycle is broken where it closes."""
+    for view in views:
+        path = []
+        above: SpanView | None = view
+        while above is not None and above.root is None:
+            above.root = above
+            path.append(above)
+            above = by_id.get(above.span.parent_id or "")
+        if above is not None and above.root is above and above in path:
+            above = None
+        for each in reversed(path):
+            if above is not None:
+                each.parent, each.root, each.top = above, above.root, above.top
+                if above.role in _ENCLOSING:
+                    each.within, each.aside = above, above.aside or above.role is not Role.MODEL
+                else:
+                    each.within, each.aside = above.within, above.aside
+            if each.top is None and each.role is Role.AGENT and each.within is None:
+                each.top = each
+            above = each
+
+
+def _tree(view: SpanView) -> str:
+    """The id of the highest ancestor that the span is known to have, whether or not that arrived."""
+    root = (view.root or view).span
+    return root.parent_id or root.span_id
+
+
+def _is_orphan(view: SpanView) -> bool:
+    return (view.root or view).span.parent_id is not None
+
+
+class _Timeline:
+    """Runs in start order, to look up by time."""
+
+    def __init__(self, groups: Iterable[Group] = ()) -> None:
+        self._groups = list(groups)
+
+    def add(self, group: Group) -> None:
+        self._groups.append(group)
+
+    def _started_by(self, time_ns: int) -> int:
+        return bisect_right(self._groups, time_ns, key=lambda group: group.heads[0].span.start_ns)
+
+    def holding(self, view: SpanView) -> list[Group]:
+        """The runs whose top span lasts throughout this span, the latest to start first."""
+        end = self._started_by(view.span.start_ns)
+        recent = reversed(self._groups[max(0, end - _CANDIDATES) : end])
+        last_moment = max(view.span.start_ns, view.span.end_ns - _CLOCK_SLACK_NS)
+        return [group for group in recent if last_moment <= group.heads[0].span.end_ns]
+
+    def nearest(self, view: SpanView) -> Group:
+        def distance(group: Group) -> int:
+            top = group.heads[0].span
+            return max(top.start_ns - view.span.end_ns, view.span.start_ns - top.end_ns)
+
+        after = self._started_by(view.span.start_ns)
+        return min(self._groups[max(0, after - 1) : after + 1], key=distance)
+
+
+def _adopt_sub_agents(groups: list[Group]) -> list[Group]:
+    """An agent whose link to its caller was filtered out joins the run it happened in.
+
+    Items of a batch overlap too, but they share a parent or an agent.
+    """
+    kept, timeline = [], _Timeline()
+    for group in groups:
+        top = group.heads[0]
+        for host in timeline.holding(top) if _is_orphan(top) else ():
+            if _tree(host.heads[0]) != _tree(top) and _identity(host.heads[0]) != _identity(top):
+                host.views += group.views
+                break
+        else:
+            kept.append(group)
+            timeline.add(group)
+    return kept
+
+
+def _place_outside_spans(agents: list[Group], trees: Iterable[list[SpanView]]) -> list[Group]:
+    """Add the spans that are under no agent to the agents' runs. Gives the runs that the rest make."""
+    neighbours: defaultdict[str | None, _Timeline] = defaultdict(_Timeline)
+    for group in agents:
+        for key in {_tree(group.heads[0]), group.heads[0].span.parent_id} - {None}:
+            neighbours[key].add(group)
+    everyone = _Timeline(agents)
+    rooted: list[Group] = []
+    orphans: list[list[SpanView]] = []
+    for views in trees:
+        root = views[0].root or views[0]
+        if _tree(root) in neighbours:
+            _place_beside(views, neighbours)
+        elif _is_orphan(root) and (hosts := everyone.holding(root)):
+            # The ancestors of an adopted sub-agent come along too: they happened inside the run.
+            hosts[0].views += views
+        elif _is_orphan(root) and root.role is not None:
+            orphans.append(views)
+        elif any(view.role in _WORK for view in views):
+            rooted.append(Group([root], views))
+    timeline, headless = _Timeline(sorted(rooted, key=_top_order)), Group([])
+    for views in orphans:
+        next(iter(timeline.holding(views[0])), headless).views += views
+    return [*rooted, headless] if any(view.role in _WORK for view in headless.views) else rooted
+
+
+def _place_beside(views: list[SpanView], neighbours: dict[str | None, _Timeline]) -> None:
+    """A guardrail or title generator next to an agent counts for its run, but does not speak for it."""
+    placed: dict[SpanView | None, Group] = {}
+    for view in views:
+        group = placed.get(view.parent)
+        if group is None and view.role is not None and view.role is not Role.STEP:
+            timeline = neighbours.get(view.span.parent_id) or neighbours[_tree(view)]
+            group = timeline.nearest(view)
+        if group is not None:
+            view.aside = True
+            placed[view] = group
+            group.views.append(view)
+
+
+def _identity(view: SpanView) -> str:
+    return agent_name(view) or view.span.name
+
+
+def _join_handoffs(groups: list[Group]) -> list[Group]:
+    joined: list[Group] = []
+    # For each tree, the latest run, its latest part, and the agents that have had their turn in it.
+    latest: dict[str, tuple[Group, Group, set[str]]] = {}
+    for group in groups:
+        if not group.heads or group.heads[0].role is not Role.AGENT:
+            joined.append(group)
+            continue
+        top = group.heads[0]
+        run, previous, agents = latest.get(_tree(top), (None, group, set()))
+        if run is not None and tolerantly(_continues, previous, group, agents):
+            run.heads.append(top)
+            run.views += group.views
+        else:
+            run, agents = Group([top], list(group.views)), set()
+            joined.append(run)
+        agents.add(_identity(top))
+        latest[_tree(top)] = run, group, agents
+    for run in joined:
+        run.views.sort(key=start_order)
+    return joined
+
+
+def _continues(previous: Group, following: Group, agents: set[str]) -> bool:
+    """Whether a sibling agent serves the same request. An agent that runs again is a new turn."""
+    earlier, later = previous.heads[0], following.heads[0]
+    if _identity(earlier) == _identity(later):
+        return False
+    before, after = _content(previous), _content(following)
+    if before.hands_off():
+        return True
+    if _identity(later) in agents or earlier.span.parent_id != later.span.parent_id:
+        return False
+    if before.request is None or after.request is None:
+        return before.request is after.request
+    return before.request[0].strip() == after.request[0].strip()
+
+
+def _content(group: Group) -> Content:
+    return Content(group.heads, group.views, model_calls(group.views))

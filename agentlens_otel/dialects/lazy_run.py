@@ -1,0 +1,153 @@
+"""A Run that reads its content on first use, so that a run nobody judges costs no JSON decoding."""
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+from agentlens_otel.dialects.content import Content, last_call
+from agentlens_otel.dialects.decoding import decode, is_blank
+from agentlens_otel.dialects.dialect import Role
+from agentlens_otel.dialects.grouping import Group, agent_name
+from agentlens_otel.dialects.model_calls import ModelCall, cost, found, model_calls, model_name, tokens
+from agentlens_otel.dialects.view import SpanView, tolerantly
+from agentlens_otel.model import Run
+
+# Keeps the many runs under one deep chain linear.
+_MAX_ANCESTORS = 64
+_set = object.__setattr__
+
+
+class LazyRun(Run):
+    """Slots left unset are filled, a group at a time, by `__getattr__`."""
+
+    __slots__ = ("_calls", "_group", "_id_keys", "_origins")
+    _calls: list[ModelCall]
+    _group: Group
+    _id_keys: Mapping[str, Sequence[str]]
+    _origins: dict[str, str]
+
+    @classmethod
+    def of(cls, trace_id: str, group: Group, id_keys: Mapping[str, Sequence[str]]) -> "LazyRun":
+        heads, views = group.heads, group.views
+        first = heads[0] if heads else views[0]
+        span, calls = first.span, model_calls(views)
+        service = span.resource.get("service.name")
+        run = object.__new__(cls)
+        _set(run, "_group", group)
+        _set(run, "_calls", calls)
+        _set(run, "_id_keys", id_keys)
+        _set(run, "_origins", {})
+        _set(run, "trace_id", trace_id)
+        _set(run, "span_id", span.span_id if heads else (first.root or first).span.parent_id)
+        _set(run, "spans", [view.span for view in views])
+        _set(run, "service", None if service is None else str(service))
+        _set(run, "agent", agent_name(first) or next(filter(None, map(agent_name, views)), None))
+        _set(run, "steps", len(calls) or None)
+        _set(run, "incomplete", not heads)
+        _set(run, "start_ns", span.start_ns)
+        _set(run, "end_ns", span.end_ns if len(heads) == 1 else max(v.span.end_ns for v in heads or views))
+        if not any(each.error for each in run.spans):
+            _set(run, "error", None)
+            _set(run, "span_errors", ())
+        return run
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _READERS:
+            raise AttributeError(f"'Run' object has no attribute {name!r}")
+        read, defaults = _READERS[name]
+        values = tolerantly(read, self) or defaults
+        for field, value in values.items():
+            _set(self, field, value)
+        return values[name]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Run):
+            return NotImplemented
+        return all(
+            getattr(self, each.name) == getattr(other, each.name) for each in fields(Run) if each.compare
+        )
+
+    __hash__ = Run.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Run, tuple(getattr(self, each.name) for each in fields(Run))
+
+    def origins(self) -> dict[str, str]:
+        """Where each field that has a value came from."""
+        self.to_json()
+        return self._origins
+
+    def _content(self) -> dict[str, Any]:
+        content = Content(self._group.heads, self._group.views, self._calls)
+        values = content.fields()
+        self._origins.update(content.origins)
+        return values
+
+    def _attributes(self) -> dict[str, Any]:
+        heads = self._group.heads
+        maps: list[Any] = []
+        view = heads[0] if heads else None
+        while view is not None and len(maps) < _MAX_ANCESTORS:
+            maps.append(view.span.attributes)
+            view = view.parent
+        return {"attributes": ChainMap(*maps, (heads or self._group.views)[0].span.resource)}
+
+    def _errors(self) -> dict[str, Any]:
+        heads = self._group.heads
+        error = heads[-1].span.error if heads else None
+        final = next((view.span.error for view in last_call(self._calls) if view.span.error), None)
+        if error is None and final and not self.output:
+            error = final
+        failed = tuple(f"{span.name}: {span.error}" for span in self.spans if span.error)
+        return {"error": error, "span_errors": failed}
+
+    def _usage(self) -> dict[str, Any]:
+        """An agent span's totals repeat its calls', or run on from earlier turns: they are the last resort."""
+        calls, heads = self._calls, [head for head in self._group.heads if head.role is Role.AGENT]
+        readers: dict[str, Callable[[Sequence[SpanView]], Any]] = {
+            "input_tokens": lambda call: tokens(call, "input_tokens"),
+            "output_tokens": lambda call: tokens(call, "output_tokens"),
+            "cost_usd": cost,
+        }
+        values: dict[str, Any] = {}
+        for name, read in readers.items():
+            amounts = [amount for call in calls if (amount := read(call)) is not None]
+            amounts = amounts or [amount for head in heads if (amount := read([head])) is not None]
+            values[name] = sum(amounts) if amounts else None
+        # The outer span of a call has the name that was asked for.
+        named = found(
+            [*reversed(last_call(calls)), *(call[0] for call in calls), *heads], "model", model_name
+        )
+        if named:
+            self._origins["model"] = named[1]
+        return values | {"model": named[0] if named else None}
+
+    def _ids(self) -> dict[str, Any]:
+        holders = [self.attributes, *(span.attributes for span in self.spans)]
+        values = dict.fromkeys(self._id_keys)
+        present = set().union(*holders)
+        for name, keys in self._id_keys.items():
+            for key in filter(present.__contains__, keys):
+                stated = (each.get(key) for each in holders)
+                if (value := next((v for v in stated if not is_blank(v)), None)) is not None:
+                    values[name], self._origins[name] = str(decode(value)), key
+                    break
+        return values
+
+
+def _readers(*groups: tuple[Callable[[LazyRun], dict[str, Any]], str]) -> dict[str, Any]:
+    empty, readers = Run(), {}
+    for read, names in groups:
+        defaults = {name: getattr(empty, name) for name in names.split()}
+        readers |= dict.fromkeys(defaults, (read, defaults))
+    return readers
+
+
+_READERS = _readers(
+    (LazyRun._content, "input output system tools context history cut"),
+    (LazyRun._attributes, "attributes"),
+    (LazyRun._errors, "error span_errors"),
+    (LazyRun._usage, "model input_tokens output_tokens cost_usd"),
+    (LazyRun._ids, "session_id user_id"),
+)

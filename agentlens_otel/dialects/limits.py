@@ -1,0 +1,36 @@
+"""Noticing what an attribute length limit cut. The trace does not say; the lengths give it away."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from agentlens_otel.dialects.decoding import CUT_MARK, is_cut_json
+from agentlens_otel.dialects.view import SpanView
+
+# Below this, values of equal length are ids.
+_SHORTEST_LIKELY_LIMIT = 100
+
+
+def length_limit(views: Iterable[SpanView]) -> int | None:
+    """The length of the longest values, if one is JSON that stops short or several differ."""
+    texts = {value for view in views for value in view.span.attributes.values() if isinstance(value, str)}
+    for measure in (len, _javascript_length):
+        limit = max(map(measure, texts), default=0)
+        longest = [text for text in texts if measure(text) == limit]
+        if (len(longest) > 1 and limit >= _SHORTEST_LIKELY_LIMIT) or any(map(is_cut_json, longest)):
+            return limit
+        if all(map(str.isascii, texts)):
+            break
+    return None
+
+
+def marked(value: Any, limit: int | None) -> Any:
+    """A text that fills the limit, or ends in half a character, with the mark of a cut."""
+    if not isinstance(value, str) or value.endswith(CUT_MARK):
+        return value
+    if value.endswith("\ufffd") or (limit and limit in (len(value), _javascript_length(value))):
+        return value.rstrip("\ufffd") + CUT_MARK
+    return value
+
+
+def _javascript_length(text: str) -> int:
+    return len(text.encode("utf-16-le", "surrogatepass")) // 2

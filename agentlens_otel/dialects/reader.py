@@ -1,0 +1,123 @@
+"""Traces in, runs out."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from importlib.metadata import entry_points
+from os.path import commonprefix
+from typing import TYPE_CHECKING
+
+from agentlens_otel.dialects.conventions import BUILT_IN, gen_ai, home_made
+from agentlens_otel.dialects.dialect import Dialect, Role
+from agentlens_otel.dialects.grouping import group_runs
+from agentlens_otel.dialects.lazy_run import LazyRun
+from agentlens_otel.dialects.view import SpanView
+from agentlens_otel.model import Event, Run, Span, Trace
+
+if TYPE_CHECKING:
+    from agentlens_otel.config import FieldSettings
+
+logger = logging.getLogger(__name__)
+ENTRY_POINT_GROUP = "agentlens_otel.dialects"
+_MAX_REMEMBERED_KEY_SETS = 4096
+
+
+class Reader:
+    """Reads with the `fields:` settings first, then installed dialects, then the built-in ones."""
+
+    def __init__(self, fields: FieldSettings | None = None) -> None:
+        own = [home_made.dialect(fields)] if fields else []
+        self._dialects = (*own, *_installed_dialects(), *BUILT_IN)
+        self._keys = frozenset(key for dialect in self._dialects for key in dialect.keys)
+        self._by_keys: dict[frozenset[str], tuple[Dialect, ...]] = {}
+        self._id_keys = {
+            "session_id": [key for dialect in self._dialects for key in dialect.session_keys],
+            "user_id": [key for dialect in self._dialects for key in dialect.user_keys],
+        }
+        # A serialised trace that holds none of these has no GenAI span.
+        self.markers = _common_prefixes(self._keys)
+
+    def role(self, span: Span) -> Role | None:
+        """None for a span that is not GenAI work. Decodes no JSON, and works on an open span."""
+        return self._view(span).role
+
+    def runs(self, trace: Trace) -> list[Run]:
+        """In start order. The order of the spans does not matter, nor do repeats."""
+        by_id: dict[str, SpanView] = {}
+        for span in trace.spans:
+            known = by_id.get(span.span_id)
+            if known is None or _completeness(span) > _completeness(known.span):
+                by_id[span.span_id] = self._view(span)
+        if trace.logs:
+            _attach_logs(trace.logs, by_id)
+        return [LazyRun.of(trace.trace_id, group, self._id_keys) for group in group_runs(by_id)]
+
+    def capture_hint(self, run: Run) -> str:
+        """The setting that turns content capture on for the instrumentation that made this run."""
+        views = sorted(map(self._view, run.spans), key=lambda view: view.role is not Role.MODEL)
+        view = next((view for view in views if view.role), None)
+        if view is None:
+            return gen_ai.DIALECT.capture_hint
+        hints = (dialect.capture_hint for dialect in view.dialects if dialect is not gen_ai.DIALECT)
+        return next(filter(None, hints), None) or gen_ai.capture_hint(view.span)
+
+    def origins(self, run: Run) -> dict[str, str]:
+        """For each field of a run that this reader made, the attribute and span it came from."""
+        return run.origins() if isinstance(run, LazyRun) else {}
+
+    def _view(self, span: Span) -> SpanView:
+        keys = self._keys.intersection(span.attributes)
+        dialects = self._by_keys.get(keys) or self._claiming(keys)
+        for dialect in dialects if keys else ():
+            try:
+                role = dialect.role(span)
+            except Exception:  # an attribute of an unforeseen type, or a fault in a third party's dialect
+                continue
+            if role is not None:
+                return SpanView(span, role, dialects)
+        return SpanView(span, None, dialects)
+
+    def _claiming(self, keys: frozenset[str]) -> tuple[Dialect, ...]:
+        """Every convention borrows from the OpenTelemetry one, so that always has the last word."""
+        dialects = tuple(d for d in self._dialects if d is gen_ai.DIALECT or not keys.isdisjoint(d.keys))
+        if len(self._by_keys) < _MAX_REMEMBERED_KEY_SETS:
+            self._by_keys[keys] = dialects
+        return dialects
+
+
+def _completeness(span: Span) -> tuple[int, int, int]:
+    return span.end_ns, len(span.attributes), len(span.events)
+
+
+def _attach_logs(logs: Sequence[Event], by_id: dict[str, SpanView]) -> None:
+    """Records of one instant keep the order they came in: nothing else tells a conversation's order."""
+    by_span: defaultdict[str, dict[object, Event]] = defaultdict(dict)
+    for log in sorted(logs, key=lambda log: log.time_ns):
+        identity = (log.time_ns, log.name, repr(log.body), repr(dict(log.attributes)))
+        by_span[log.span_id].setdefault(identity, log)
+    for span_id, distinct in by_span.items():
+        if span_id in by_id:
+            by_id[span_id].logs = list(distinct.values())
+
+
+def _common_prefixes(keys: Iterable[str]) -> tuple[bytes, ...]:
+    by_namespace = defaultdict(list)
+    for key in keys:
+        by_namespace[key.partition(".")[0]].append(key)
+    return tuple(sorted(commonprefix(group).encode() for group in by_namespace.values()))
+
+
+def _installed_dialects() -> tuple[Dialect, ...]:
+    dialects = []
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+        try:
+            dialect = entry.load()
+            if not isinstance(dialect, Dialect):
+                raise TypeError(f"{entry.value} is not a Dialect")
+        except Exception as error:
+            logger.warning("the dialect %r is left out: %s", entry.name, error)
+        else:
+            dialects.append(dialect)
+    return tuple(dialects)

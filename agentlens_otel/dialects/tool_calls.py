@@ -1,0 +1,191 @@
+"""A run's tool calls, put together from tool spans and from the model's messages."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import orjson
+
+from agentlens_otel.dialects.decoding import decode
+from agentlens_otel.dialects.dialect import Role
+from agentlens_otel.dialects.messages import Call, Turn
+from agentlens_otel.dialects.model_calls import found
+from agentlens_otel.dialects.payloads import tool_outcome, unwrap_call
+from agentlens_otel.dialects.view import SpanView
+from agentlens_otel.model import ToolCall
+from agentlens_otel.text import as_text
+
+_ANSWER_TOOL = re.compile(r"final_answer$|final_result(_|$)")
+_HANDOFF = re.compile(r"transfer_(back_)?to_|handoff[ _]to[ _]", re.IGNORECASE)
+_HANDOFF_ARGUMENTS = frozenset(
+    {"agent_name", "agent", "reason", "message", "context", "state", "tool_call_id"}
+)
+_READS_AS_ERROR = re.compile(r"\W*(an )?\w*(error|exception)\b", re.IGNORECASE)
+
+Key = Callable[[Call], Hashable]
+
+
+def is_handoff(call: Call) -> bool:
+    """A transfer that takes an amount or an account is a real tool."""
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    return bool(_HANDOFF.match(call.name or "")) and arguments.keys() <= _HANDOFF_ARGUMENTS
+
+
+def submitted_answer(calls: Sequence[Call]) -> str | None:
+    """The answer that some agents give as the argument of a pseudo-tool."""
+    if not calls or not _ANSWER_TOOL.match(calls[-1].name or ""):
+        return None
+    answer = calls[-1].arguments
+    if isinstance(answer, dict) and answer.keys() in ({"answer"}, {"response"}):
+        (answer,) = answer.values()
+    return None if answer is None else as_text(answer)
+
+
+def real_tools(calls: Iterable[Call]) -> tuple[ToolCall, ...]:
+    return tuple(
+        ToolCall(call.name, call.arguments, call.result, _failed(call))
+        for call in calls
+        if call.name and not is_handoff(call) and not _ANSWER_TOOL.match(call.name)
+    )
+
+
+def _failed(call: Call) -> bool | None:
+    """Without a span or a flag, an ordinary result means success, and one that reads as an error is open."""
+    if call.failed is not None or call.result is None:
+        return call.failed
+    text = next(iter(call.result), "") if isinstance(call.result, dict) else call.result
+    return None if isinstance(text, str) and _READS_AS_ERROR.match(text) else False
+
+
+def answered_calls(turns: Sequence[Turn]) -> list[Call]:
+    """The calls in a conversation, each with the result that followed it."""
+    calls = [call for turn in turns for call in turn.calls]
+    results = [result for turn in turns for result in turn.results]
+    pairs, _ = _match(calls, results, (_id, _name, _any_call_if_anonymous))
+    for call, result in pairs:
+        call.result, call.failed = result.result, result.failed
+    return calls
+
+
+def add_repeated(requested: list[Call], repeated: list[Call]) -> list[Call]:
+    """Complete the calls in the model's replies with those that a later request repeats."""
+    pairs, unknown = _match(requested, repeated, (_id_and_name, _name_and_arguments))
+    for call, again in pairs:
+        if call.result is None:
+            call.result, call.failed = again.result, again.failed
+        again.time_ns = call.time_ns
+    if not unknown:
+        return requested
+    matched = {id(call) for call, _ in pairs}
+    return repeated + [call for call in requested if id(call) not in matched]
+
+
+def add_executed(requested: list[Call], executed: list[Call]) -> list[Call]:
+    """Complete the model's calls with their spans, and add the tools that ran unasked, in time order."""
+    pairs, unasked = _match(requested, executed, (_id_and_name, _name_and_arguments, _id, _name))
+    for call, ran in pairs:
+        call.name = ran.name
+        if not isinstance(call.arguments, dict) and ran.arguments is not None:
+            call.arguments = ran.arguments
+        call.result = call.result if ran.result is None else ran.result
+        call.failed = bool(call.failed or ran.failed)
+        call.time_ns = call.time_ns or ran.time_ns
+    if not unasked:
+        return requested
+    latest = 0
+    for call in requested:
+        call.time_ns = latest = max(latest, call.time_ns)
+    return sorted(requested + unasked, key=lambda call: call.time_ns)
+
+
+def executed_calls(views: Iterable[SpanView]) -> list[Call]:
+    """One call for each tool span, or for several that a client and a server wrote about the same call."""
+    calls: list[Call] = []
+    by_view: dict[SpanView | None, Call] = {}
+    busy_until = 0
+    for view in views:
+        if view.role is not Role.TOOL:
+            continue
+        call = by_view[view] = _executed(view)
+        same = by_view.get(view.within)
+        if same is None and calls and call.id and _id_and_name(call) == _id_and_name(calls[-1]):
+            same = calls[-1] if call.arguments == calls[-1].arguments and call.time_ns < busy_until else None
+        busy_until = view.span.end_ns
+        if same is None or same.name != call.name:
+            calls.append(call)
+            continue
+        by_view[view] = same
+        same.arguments = call.arguments if same.arguments is None else same.arguments
+        same.result = call.result if same.result is None else same.result
+        same.failed = same.failed or call.failed
+    return calls
+
+
+def _executed(view: SpanView) -> Call:
+    span, views = view.span, (view,)
+    arguments = found(views, "arguments", _arguments) or found(views, "input", _arguments)
+    outcome = found(views, "result", tool_outcome) or found(views, "output", tool_outcome)
+    result, failed = outcome[0] if outcome else (None, False)
+    complaint = span.error or view.get("failed")
+    if result is None and complaint:
+        raised = (event.attributes.get("exception.message") for event in span.events)
+        result = next(filter(None, raised), complaint if isinstance(complaint, str) else None)
+    call_id = view.get("call_id")
+    return Call(
+        str(decode(view.get("tool_name")) or span.name.removeprefix("execute_tool ")),
+        str(call_id) if call_id else None,
+        arguments[0] if arguments else None,
+        result,
+        failed or bool(complaint),
+        span.start_ns,
+    )
+
+
+def _arguments(value: Any) -> Any:
+    arguments = unwrap_call(value)
+    if isinstance(arguments, dict) and arguments.get("type") == "tool_call":
+        return arguments.get("args")
+    return arguments
+
+
+def _match(
+    calls: list[Call], others: list[Call], keys: Sequence[Key]
+) -> tuple[list[tuple[Call, Call]], list[Call]]:
+    """Pair in order by each key in turn. Also gives the others that found no partner."""
+    pairs: list[tuple[Call, Call]] = []
+    for key in keys:
+        if not calls or not others:
+            break
+        waiting: defaultdict[Hashable, deque[Call]] = defaultdict(deque)
+        for call in calls:
+            waiting[key(call)].append(call)
+        waiting.pop(None, None)
+        pairs += [(queue.popleft(), other) for other in others if (queue := waiting.get(key(other)))]
+        paired = {id(each) for pair in pairs for each in pair}
+        calls = [call for call in calls if id(call) not in paired]
+        others = [other for other in others if id(other) not in paired]
+    return pairs, others
+
+
+def _id(call: Call) -> Hashable:
+    return call.id
+
+
+def _name(call: Call) -> Hashable:
+    return call.name
+
+
+def _id_and_name(call: Call) -> Hashable:
+    return (call.id, call.name) if call.id else None
+
+
+def _name_and_arguments(call: Call) -> Hashable:
+    try:
+        return call.name, orjson.dumps(call.arguments or None, default=str, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:
+        return None
+
+
+def _any_call_if_anonymous(call: Call) -> Hashable:
+    return True if call.result is None or not call.id else None
