@@ -105,7 +105,7 @@ class Alarms:
 
 
 def _remember(state: AlarmState, p_judged: float, now: float) -> None:
-    """A chance is forgotten after two spells, so that one burst of traffic does not slow the alarm for ever."""
+    """A chance is forgotten after two spells, so that a burst of traffic does not slow the alarm for good."""
     current, previous = state.least_chances
     if state.spell_verdicts >= _SPELL_VERDICTS and now - state.spell_started >= HOUR:
         current, previous, state.spell_started, state.spell_verdicts = 1.0, current, now, 0

@@ -6,9 +6,10 @@ from agentlens_otel.config import Config
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Draws
+from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.rates import verdict_totals
 from agentlens_otel.store.results import StoredRun
-from agentlens_otel.store.windows import DAY, HOUR
+from agentlens_otel.store.windows import HOUR
 from agentlens_otel.trust.drawing import Candidate, chance_per_label, queue_place, review_lot
 from agentlens_otel.trust.rates import VerdictSums
 

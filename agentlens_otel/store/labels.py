@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Literal, NamedTuple
 
 from agentlens_otel.model import Case, EvalResult
-from agentlens_otel.store.database import Database
+from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
 from agentlens_otel.store.windows import Window
 
@@ -46,6 +46,25 @@ def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:
             db.execute_many(f"DELETE FROM {table} WHERE {_OF_RUN}", keys)
 
 
+class Judged(NamedTuple):
+    span_id: str
+    evaluator: str
+    version: str
+
+
+def judged_in_trace(db: Database, trace_id: str) -> list[Judged]:
+    """Judges' results on a trace: those in a review queue first, then the newest."""
+    rows = db.query(
+        "SELECT r.span_id, r.evaluator, r.version FROM results r"
+        " JOIN versions v ON v.evaluator = r.evaluator AND v.version = r.version AND v.is_judge = 1"
+        " LEFT JOIN draws d ON d.trace_id = r.trace_id AND d.span_id = r.span_id"
+        " AND d.evaluator = r.evaluator AND d.version = r.version"
+        " WHERE r.trace_id = ? ORDER BY d.place IS NULL, r.id DESC",
+        [trace_id],
+    )
+    return [Judged(*row) for row in rows]
+
+
 class Label(NamedTuple):
     trace_id: str
     span_id: str
@@ -54,6 +73,7 @@ class Label(NamedTuple):
     labeller: str
     outcome: str
     grade: float | None
+    scale: int | None
     picked_by: Literal["queue", "hand"]
 
 
@@ -67,8 +87,9 @@ class Draws:
     def add(self, drawn: Iterable[tuple[RunKey, float, float]], spot_check_day: int | None = None) -> None:
         """Takes each run's key, chance and place. A run drawn twice had the larger of its two chances."""
         self._db.execute_many(
-            "INSERT INTO draws VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (trace_id, span_id, evaluator, version)"
-            " DO UPDATE SET probability = excluded.probability WHERE excluded.probability > draws.probability",
+            "INSERT INTO draws VALUES (?, ?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (trace_id, span_id, evaluator, version) DO UPDATE"
+            " SET probability = excluded.probability WHERE excluded.probability > draws.probability",
             [(*key, *self._version, chance, place, spot_check_day) for key, chance, place in sorted(drawn)],
         )
 
@@ -121,17 +142,19 @@ class Labels:
         """Replaces what the same person said before about this run and version."""
         mine = f"{_OF_RUN} AND {_OF_VERSION} AND labeller = ?"
         with self._db.transaction():
-            before = self._db.query(f"SELECT outcome, grade, picked_by FROM labels WHERE {mine}", label[:5])
-            if before and before[0][2] == "queue":
+            before = self._db.query(
+                f"SELECT outcome, grade, scale, picked_by FROM labels WHERE {mine}", label[:5]
+            )
+            if before and before[0][-1] == "queue":
                 # Correcting a label by hand does not take its run out of the sample.
                 label = label._replace(picked_by="queue")
             if before == [label[5:]]:
                 return "unchanged"
             self._db.execute(
-                f"INSERT INTO labels ({', '.join(Label._fields)}, labelled_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+                f"INSERT INTO labels ({', '.join(Label._fields)}, labelled_at) VALUES ({marks(range(10))})"
                 " ON CONFLICT (trace_id, span_id, evaluator, version, labeller) DO UPDATE SET"
-                " outcome = excluded.outcome, grade = excluded.grade, picked_by = excluded.picked_by,"
-                " labelled_at = excluded.labelled_at",
+                " outcome = excluded.outcome, grade = excluded.grade, scale = excluded.scale,"
+                " picked_by = excluded.picked_by, labelled_at = excluded.labelled_at",
                 [*label, now],
             )
         return "changed" if before else "new"

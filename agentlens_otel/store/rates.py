@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.results import Slice
-from agentlens_otel.store.windows import DAY, HOUR, Window
+from agentlens_otel.store.windows import HOUR, Window
 from agentlens_otel.trust.rates import VerdictSums
 
 _SLICE = "service, agent, dimensions"
@@ -60,40 +60,45 @@ def versions(db: Database) -> list[Version]:
     return [Version(name, version, bool(judge), model, seen) for name, version, judge, model, seen in rows]
 
 
+def latest_verdict_time(db: Database, version: Version) -> float:
+    """The time of the latest run in this version's rate, or 0."""
+    sql = (
+        "SELECT at FROM results WHERE evaluator = ? AND version = ? AND probability IS NOT NULL"
+        " ORDER BY at DESC LIMIT 1"
+    )
+    return float(db.scalar(sql, version[:2]) or 0)
+
+
 @lru_cache(maxsize=4096)
 def _slice(service: str, agent: str, dimensions: str) -> Slice:
     return Slice(service, agent, tuple(json.loads(dimensions).items()))
 
 
-def sums(
-    db: Database, window: Window, *, judges: bool, period_hours: int | None = None
-) -> Iterator[tuple[tuple[str, str], Sums]]:
+def sums(db: Database, window: Window, period_hours: int | None) -> Iterator[tuple[tuple[str, str], Sums]]:
     """Each version's sums. A check stores few of its results, so its window is widened to whole hours."""
-    chosen = [(each.evaluator, each.version) for each in versions(db) if each.is_judge == judges]
     period = f", hour / {int(period_hours)}" if period_hours else ""
     rows = db.query(
         f"SELECT evaluator, version, {_SLICE}, outcome, min(hour), sum(results), sum(weight),"
         " sum(weight_squared), sum(weighted_score), sum(cost_usd) FROM hourly WHERE hour >= ? AND hour < ?"
-        f" AND version IN (SELECT version FROM versions WHERE is_judge = ?)"
+        " AND (hour >= ? AND hour < ?"
+        " OR (evaluator, version) IN (SELECT evaluator, version FROM versions WHERE is_judge = 0))"
         f" GROUP BY evaluator, version, {_SLICE}, outcome{period}",
-        [*(window.whole_hours if judges else window.hours_touched), int(judges)],
+        [*window.hours_touched, *window.whole_hours],
     )
-    for edge in window.edges if judges else ():
-        in_edge, bounds = edge.sql("at")
-        for version in chosen:
-            rows += db.query(
-                f"SELECT evaluator, version, {_SLICE}, outcome, {edge.hours_touched[0]}, count(*),"
-                " sum(1 / probability), sum(1 / (probability * probability)),"
-                " sum(coalesce(score, 0) / probability), sum(coalesce(cost_usd, 0)) FROM results"
-                f" WHERE evaluator = ? AND version = ? AND {in_edge} AND probability IS NOT NULL"
-                f" GROUP BY evaluator, version, {_SLICE}, outcome",
-                [*version, *bounds],
-            )
-    wanted = set(chosen)
+    for edge in window.edges:
+        in_edge, bounds = edge.sql("r.at")
+        rows += db.query(
+            f"SELECT r.evaluator, r.version, {_SLICE}, outcome, {edge.hours_touched[0]}, count(*),"
+            " sum(1 / probability), sum(1 / (probability * probability)),"
+            " sum(coalesce(score, 0) / probability), sum(coalesce(cost_usd, 0))"
+            " FROM versions v CROSS JOIN results r WHERE v.is_judge = 1 AND r.evaluator = v.evaluator"
+            f" AND r.version = v.version AND {in_edge} AND probability IS NOT NULL"
+            f" GROUP BY r.evaluator, r.version, {_SLICE}, outcome",
+            bounds,
+        )
     for evaluator, version, service, agent, dimensions, outcome, hour, count, *totals in rows:
-        if (evaluator, version) in wanted:
-            part = _slice(service, agent, dimensions)
-            yield (evaluator, version), Sums(part, outcome, int(hour), int(count), *map(float, totals))
+        part = _slice(service, agent, dimensions)
+        yield (evaluator, version), Sums(part, outcome, int(hour), int(count), *map(float, totals))
 
 
 def verdict_totals(
@@ -122,8 +127,8 @@ def drawn_labels(db: Database, window: Window) -> Iterator[tuple[tuple[str, str]
     in_window, bounds = window.sql("r.at")
     # CROSS JOIN makes SQLite start from the few labels, not the many results.
     rows = db.query(
-        "SELECT l.evaluator, l.version, l.trace_id, l.span_id, r.service, r.agent, r.dimensions, r.at, r.outcome,"
-        f" r.probability, (SELECT d.probability FROM draws d WHERE {same.format('d')} AND l.picked_by = 'queue'),"
+        f"SELECT l.evaluator, l.version, l.trace_id, l.span_id, {_SLICE}, r.at, r.outcome, r.probability,"
+        f" (SELECT d.probability FROM draws d WHERE {same.format('d')} AND l.picked_by = 'queue'),"
         f" l.outcome FROM labels l CROSS JOIN results r WHERE {same.format('r')} AND {in_window}"
         " AND r.probability IS NOT NULL AND r.outcome IN ('pass', 'fail') ORDER BY l.id",
         bounds,
@@ -142,7 +147,3 @@ def drawn_labels(db: Database, window: Window) -> Iterator[tuple[tuple[str, str]
 def tallies(db: Database, window: Window) -> dict[str, float]:
     sql = "SELECT name, sum(amount) FROM tallies WHERE hour >= ? AND hour < ? GROUP BY name"
     return {name: float(amount) for name, amount in db.query(sql, window.hours_touched)}
-
-
-def spent_on_day(db: Database, now: float) -> float:
-    return float(db.scalar("SELECT spent_usd FROM spending WHERE day = ?", [int(now // DAY)]) or 0)

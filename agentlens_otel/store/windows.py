@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from agentlens_otel.store.ledger import DAY
+
 HOUR = 3600
-DAY = 24 * HOUR
 WEEK = 7 * DAY
 _END_OF_TIME = 2.0**40
 

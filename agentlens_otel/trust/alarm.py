@@ -1,4 +1,4 @@
-"""The regression alarm: bets against "the pass rate is at the floor or above", safe to read after every run."""
+"""The regression alarm: bets that the pass rate is below its floor. It is safe to read after every run."""
 
 from collections.abc import Sequence
 

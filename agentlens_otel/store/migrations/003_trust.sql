@@ -25,8 +25,9 @@ CREATE TABLE labels (
   version TEXT NOT NULL,
   labeller TEXT NOT NULL,
   outcome TEXT NOT NULL,
-  -- On the judge's own scale, where the person gave a score.
+  -- Where the person gave a score: that, and the top of the judge's scale at the time.
   grade DOUBLE PRECISION,
+  scale INTEGER,
   -- 'queue' or 'hand'.
   picked_by TEXT NOT NULL,
   labelled_at DOUBLE PRECISION NOT NULL,

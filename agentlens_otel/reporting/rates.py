@@ -1,0 +1,198 @@
+"""Rates for each evaluator version: overall, split by a dimension, and over time."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from agentlens_otel.store import rates as stored
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.results import Slice
+from agentlens_otel.store.windows import HOUR, Window
+from agentlens_otel.trust import rates
+from agentlens_otel.trust.agreement import consensus
+from agentlens_otel.trust.intervals import Interval, difference
+
+Group = TypeVar("Group", bound=Hashable)
+
+
+@dataclass(slots=True)
+class Figures:
+    """What is known of some runs under one evaluator version."""
+
+    passed: rates.VerdictSums = field(default_factory=rates.VerdictSums)
+    failed: rates.VerdictSums = field(default_factory=rates.VerdictSums)
+    errors: int = 0
+    skipped: int = 0
+    skipped_weight: float = 0
+    total_weight: float = 0
+    weighted_score: float = 0
+    cost_usd: float = 0
+    hand_picked: int = 0
+    first_hour: int | None = None
+
+    def add_sums(self, sums: stored.Sums) -> None:
+        if sums.outcome == "error":
+            self.errors += sums.results
+        elif sums.outcome == "skipped":
+            self.skipped += sums.results
+            self.skipped_weight += sums.weight
+        else:
+            self._of(sums.outcome).add_runs(sums.results, sums.weight, sums.weight_squared)
+        self.total_weight += sums.weight
+        self.weighted_score += sums.weighted_score
+        self.cost_usd += sums.cost_usd
+        if self.first_hour is None or sums.first_hour < self.first_hour:
+            self.first_hour = sums.first_hour
+
+    def add_label(self, label: stored.DrawnLabel) -> None:
+        if label.p_review is None:
+            self.hand_picked += 1
+        else:
+            self._of(label.verdict).add_label(
+                consensus(label.outcomes) == "pass", label.p_judged, label.p_review
+            )
+
+    def _of(self, verdict: str) -> rates.VerdictSums:
+        return self.passed if verdict == "pass" else self.failed
+
+    @property
+    def judged(self) -> int:
+        return self.passed.runs + self.failed.runs
+
+    @property
+    def labelled(self) -> int:
+        return self.passed.labels + self.failed.labels
+
+    @property
+    def judge_rate(self) -> Interval | None:
+        return rates.judge_rate(self.passed, self.failed)
+
+    @property
+    def corrected_rate(self) -> Interval | None:
+        return rates.corrected_rate(self.passed, self.failed)
+
+    @property
+    def labels_to_halve(self) -> int | None:
+        return rates.labels_to_halve(self.passed, self.failed)
+
+    @property
+    def mean_score(self) -> float | None:
+        return self.weighted_score / (self.passed.weight + self.failed.weight) if self.judged else None
+
+    @property
+    def skipped_share(self) -> float:
+        return self.skipped_weight / self.total_weight if self.total_weight else 0
+
+    @property
+    def label_warnings(self) -> list[str]:
+        """Why a judge's corrected rate is missing or rough."""
+        if self.judged and not self.labelled:
+            return ["no drawn labels yet, so the rate is uncorrected for judge error"]
+        warnings = []
+        for verb, sums in (("passed", self.passed), ("failed", self.failed)):
+            if sums.runs and not sums.labels:
+                warnings.append(f"the corrected rate needs labels on runs that the judge {verb}")
+            elif sums.runs and sums.effective_labels < rates.FEW_LABELS - 0.05:
+                count = f"{sums.effective_labels:.1f}".removesuffix(".0")
+                warnings.append(f"few labels on runs that the judge {verb} ({count} effective)")
+        return warnings
+
+    def to_json(self, *, is_judge: bool) -> dict[str, Any]:
+        return {
+            "judged": self.judged,
+            "labelled": self.labelled,
+            "judge_rate": interval_json(self.judge_rate),
+            "corrected_rate": interval_json(self.corrected_rate),
+            "mean_score": self.mean_score,
+            "hand_picked": self.hand_picked,
+            "errors": self.errors,
+            "skipped": self.skipped,
+            "skipped_share": self.skipped_share,
+            "cost_usd": self.cost_usd,
+            "labels_to_halve": self.labels_to_halve,
+            "warnings": self.label_warnings if is_judge else [],
+        }
+
+
+def interval_json(interval: Interval | None) -> dict[str, float] | None:
+    return interval and interval.to_json()
+
+
+def value_of(part: Slice, dimension: str) -> str:
+    """`dimension` is `service`, `agent` or a configured one. An unknown value is empty."""
+    return {"service": part.service, "agent": part.agent, **dict(part.dimensions)}.get(dimension, "")
+
+
+def read_figures(
+    db: Database,
+    window: Window,
+    groups: Callable[[Slice, int], Iterable[Group]],
+    period_hours: int | None = None,
+) -> dict[stored.Version, dict[Group, Figures]]:
+    """Each version's figures, judges first. `groups` names those that a slice's runs of an hour count in."""
+    figures: dict[tuple[str, str], dict[Group, Figures]] = defaultdict(lambda: defaultdict(Figures))
+    for version, sums in stored.sums(db, window, period_hours):
+        for group in groups(sums.slice, sums.first_hour):
+            figures[version][group].add_sums(sums)
+    for version, label in stored.drawn_labels(db, window):
+        for group in groups(label.slice, label.hour):
+            figures[version][group].add_label(label)
+    known = sorted(stored.versions(db), key=lambda version: not version.is_judge)
+    return {each: dict(figures[key]) for each in known if (key := (each.evaluator, each.version)) in figures}
+
+
+class Point(NamedTuple):
+    start: float
+    figures: Figures
+
+
+def rates_over_time(
+    db: Database, window: Window, *, period_hours: int = 24, where: Mapping[str, str] | None = None
+) -> dict[stored.Version, list[Point]]:
+    """Each version's periods that have results, oldest first. `where` maps dimensions to wanted values."""
+
+    def period(part: Slice, hour: int) -> list[int]:
+        wanted = all(value_of(part, name) == value for name, value in (where or {}).items())
+        return [hour // period_hours] if wanted else []
+
+    return {
+        version: [Point(number * period_hours * HOUR, periods[number]) for number in sorted(periods)]
+        for version, periods in read_figures(db, window, period, period_hours).items()
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """One value of a dimension, and how it differs from the value that appeared before it."""
+
+    value: str
+    figures: Figures
+    against: str | None = None
+    judge_difference: Interval | None = None
+    corrected_difference: Interval | None = None
+
+
+def side_by_side(values: Mapping[str, Figures]) -> list[Side]:
+    """In order of first appearance. Runs without a value come last, and are compared with nothing."""
+    names = sorted(filter(None, values), key=lambda name: (values[name].first_hour or 0, _natural(name)))
+    sides = [Side(name, values[name]) for name in names[:1]]
+    for earlier, name in zip(names, names[1:], strict=False):
+        before, after = values[earlier], values[name]
+        judged = _difference(before.judge_rate, after.judge_rate)
+        sides.append(
+            Side(name, after, earlier, judged, _difference(before.corrected_rate, after.corrected_rate))
+        )
+    return sides + ([Side("", values[""])] if "" in values else [])
+
+
+def _difference(before: Interval | None, after: Interval | None) -> Interval | None:
+    return difference(before, after) if before and after else None
+
+
+def _natural(name: str) -> list[tuple[int, str]]:
+    """Puts 1.10 after 1.9."""
+    return [(int(number or 0), text) for number, text in re.findall(r"([0-9]+)|([^0-9]+)", name)]
