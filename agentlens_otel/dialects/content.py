@@ -9,7 +9,7 @@ from agentlens_otel.dialects.conversation import Conversation, without_task_wrap
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
 from agentlens_otel.dialects.dialect import Field, Role
 from agentlens_otel.dialects.limits import length_limit, marked
-from agentlens_otel.dialects.messages import Call, read_model_turns, read_turns, text_of
+from agentlens_otel.dialects.messages import Call, Turn, read_model_turns, read_turns, text_of
 from agentlens_otel.dialects.model_calls import ModelCall, found
 from agentlens_otel.dialects.payloads import (
     answer_in,
@@ -25,14 +25,17 @@ from agentlens_otel.dialects.tool_calls import (
     add_repeated,
     answered_calls,
     executed_calls,
+    flag_failures,
     is_handoff,
     real_tools,
     submitted_answer,
 )
 from agentlens_otel.dialects.view import SpanView, tolerantly
+from agentlens_otel.model import Message
 from agentlens_otel.text import as_text
 
-_DROPPED_NOTE = "[some messages were dropped by an attribute count limit]"
+_LOST_NOTE = "[part of this run was cut by an attribute limit]"
+_MAX_AGENTS_READ = 8
 _NO_CONVERSATION = Conversation([])
 # A text and where it came from.
 Sourced = tuple[str, str]
@@ -71,11 +74,11 @@ class Content:
         tools = tolerantly(lambda: real_tools(self._tool_calls)) or ()
         tools = tuple(replace(tool, result=marked(tool.result, limit)) for tool in tools) if limit else tools
         context = tuple(marked(passage, limit) for passage in tolerantly(lambda: self._context) or ())
-        history = tuple(tolerantly(self._history) or ())
-        dropped = any(view.span.dropped_attributes and view.role for view in self._views)
-        if dropped and (request or answer):
-            system = f"{system}\n\n{_DROPPED_NOTE}" if system else _DROPPED_NOTE
-        texts = (request, answer, system, context, [(tool.arguments, tool.result) for tool in tools])
+        history = tuple(Message(m.role, marked(m.content, limit)) for m in tolerantly(self._history) or ())
+        shown = (request, answer, system, context, history, [(tool.arguments, tool.result) for tool in tools])
+        cut = CUT_MARK in str(tolerantly(str, shown))
+        if not cut and (request or answer) and self._lost_content(sampled if limit else ()):
+            cut, system = True, f"{system}\n\n{_LOST_NOTE}" if system else _LOST_NOTE
         return {
             "input": request and request.strip(),
             "output": answer and answer.strip(),
@@ -83,11 +86,17 @@ class Content:
             "tools": tools,
             "context": context,
             "history": history,
-            "cut": dropped or limit is not None or CUT_MARK in str(tolerantly(str, texts)),
+            "cut": cut,
         }
 
     def hands_off(self) -> bool:
         return bool(self._tool_calls) and is_handoff(self._tool_calls[-1])
+
+    def _lost_content(self, limited: Sequence[SpanView]) -> bool:
+        """A count limit drops whole attributes, and a length limit may fall between two messages."""
+        return any(view.span.dropped_attributes and view.role for view in self._views) or any(
+            is_cut_json(view.get("input")) or is_cut_json(view.get("output")) for view in limited
+        )
 
     def _noting(self, field: str, sourced: Sourced | None) -> str | None:
         if sourced is None:
@@ -98,9 +107,7 @@ class Content:
     def _messages(self, call: Sequence[SpanView], field: Field) -> Conversation:
         key = (id(call), field)
         if key not in self._read:
-            role = "user" if field == "input" else "assistant"
-            read = found(call, field, lambda value: read_model_turns(value, role) or None)
-            self._read[key] = Conversation(*read) if read else _NO_CONVERSATION
+            self._read[key] = _conversation(call, field)
         return self._read[key]
 
     @cached_property
@@ -136,7 +143,8 @@ class Content:
 
         def declared(value: Any) -> str | None:
             payload = unwrap_call(value)
-            return Conversation(read_turns(payload, "user")).prompt() or request_in(payload, prompt)
+            conversation = Conversation(read_turns(payload, "user"), recorded=value)
+            return conversation.prompt() or request_in(payload, prompt)
 
         if stated := found(self._heads[:1], "input", declared):
             return stated
@@ -194,7 +202,7 @@ class Content:
             text = f"{text}\n\n{self._prompt.replace(request, '[the request]')}".strip()
         return (text, origin) if text else None
 
-    def _history(self) -> list[Any]:
+    def _history(self) -> list[Message]:
         if self._opening.turns:
             return self._opening.history()
         stated = found(self._heads[:1], "input", lambda value: read_turns(unwrap_call(value), "user") or None)
@@ -207,8 +215,11 @@ class Content:
         read = [
             found(each, "documents", _passages) or found(each, "output", _passages) for each in retrievals
         ]
-        if not any(read):
-            read = [found((view,), "context", _stated_context) for view in self._views]
+        retrieved = next(filter(None, read), ([""],))[0][0]
+        for view in self._views:
+            stated = found((view,), "context", _stated_context)
+            if stated and not (retrieved and retrieved in stated[0][0]):
+                read.append(stated)
         for texts, origin in filter(None, read):
             passages += texts
             self.origins.setdefault("context", origin)
@@ -222,8 +233,12 @@ class Content:
                 each.time_ns = call[0].span.start_ns
                 requested.append(each)
         executed = executed_calls(self._views)
-        for sent in self._closing_requests(all_agents=len(executed) < len(requested)):
-            requested = add_repeated(requested, answered_calls(sent.since(self._prompt)))
+        lacks_spans = len(executed) < len(requested)
+        for call in [self._last, *(self._other_closing_calls() if lacks_spans else ())]:
+            repeated = self._messages(call, "input").since(self._prompt)
+            requested = add_repeated(requested, answered_calls(repeated))
+        if len(executed) < len(requested):
+            flag_failures(requested, self._last)
         if not self._calls and (stated := found(self._heads[-1:], "output", _own_turns)):
             requested = answered_calls(Conversation(*stated).since(""))
         if executed or requested:
@@ -232,14 +247,22 @@ class Content:
             )
         return add_executed(requested, executed)
 
-    def _closing_requests(self, all_agents: bool) -> list[Conversation]:
+    def _other_closing_calls(self) -> list[ModelCall]:
         """An agent's last request repeats all its calls with their results."""
-        closing = {call[0].parent: call for call in self._calls} if all_agents else {}
-        others = [call for call in closing.values() if call is not self._last][-8:]
-        return [self._messages(call, "input") for call in (self._last, *others)]
+        closing = {call[0].parent: call for call in self._calls}
+        return [call for call in closing.values() if call is not self._last][-_MAX_AGENTS_READ:]
 
 
-def _own_turns(value: Any) -> Any:
+def _conversation(call: Sequence[SpanView], field: Field) -> Conversation:
+    role = "user" if field == "input" else "assistant"
+    for view in call:
+        for value, label in view.values(field):
+            if turns := tolerantly(read_model_turns, value, role):
+                return Conversation(turns, view.origin(label), value)
+    return _NO_CONVERSATION
+
+
+def _own_turns(value: Any) -> list[Turn] | None:
     return read_turns(unwrap_call(value), "assistant") or None
 
 

@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
-from agentlens_otel.dialects.decoding import CUT_MARK
+from agentlens_otel.dialects.decoding import is_cut_json
 from agentlens_otel.dialects.messages import Turn
 from agentlens_otel.dialects.tool_calls import answered_calls
 from agentlens_otel.model import Message
@@ -20,6 +21,8 @@ _TASK_WRAPPER = re.compile(
 class Conversation:
     turns: list[Turn]
     origin: str = ""
+    # The attribute value that the turns were read from.
+    recorded: Any = None
 
     def request_index(self) -> int | None:
         for index in range(len(self.turns) - 1, -1, -1):
@@ -35,7 +38,7 @@ class Conversation:
             return ""
         later = self.turns[index + 1 :]
         answered = any(turn.role == "assistant" and not turn.calls for turn in later)
-        return "" if answered and later[-1].text.endswith(CUT_MARK) else self.turns[index].text
+        return "" if answered and is_cut_json(self.recorded) else self.turns[index].text
 
     def position_of(self, prompt: str) -> int | None:
         """Where the user last said this."""

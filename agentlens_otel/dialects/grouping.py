@@ -71,11 +71,15 @@ def _link(views: list[SpanView], by_id: dict[str, SpanView]) -> None:
             above.root = above
             path.append(above)
             above = by_id.get(above.span.parent_id or "")
-        if above is not None and above.root is above and above in path:
+        if above is None:
+            path[-1].orphaned = path[-1].span.parent_id is not None
+        elif above.root is above and above in path:
+            while path[-1] is not above:
+                path.pop().root = None
             above = None
         for each in reversed(path):
             if above is not None:
-                each.parent, each.root, each.top = above, above.root, above.top
+                each.parent, each.root, each.top, each.orphaned = above, above.root, above.top, above.orphaned
                 if above.role in _ENCLOSING:
                     each.within, each.aside = above, above.aside or above.role is not Role.MODEL
                 else:
@@ -89,10 +93,6 @@ def _tree(view: SpanView) -> str:
     """The id of the highest ancestor that the span is known to have, whether or not that arrived."""
     root = (view.root or view).span
     return root.parent_id or root.span_id
-
-
-def _is_orphan(view: SpanView) -> bool:
-    return (view.root or view).span.parent_id is not None
 
 
 class _Timeline:
@@ -131,7 +131,7 @@ def _adopt_sub_agents(groups: list[Group]) -> list[Group]:
     kept, timeline = [], _Timeline()
     for group in groups:
         top = group.heads[0]
-        for host in timeline.holding(top) if _is_orphan(top) else ():
+        for host in timeline.holding(top) if top.orphaned else ():
             if _tree(host.heads[0]) != _tree(top) and _identity(host.heads[0]) != _identity(top):
                 host.views += group.views
                 break
@@ -154,10 +154,10 @@ def _place_outside_spans(agents: list[Group], trees: Iterable[list[SpanView]]) -
         root = views[0].root or views[0]
         if _tree(root) in neighbours:
             _place_beside(views, neighbours)
-        elif _is_orphan(root) and (hosts := everyone.holding(root)):
+        elif root.orphaned and (hosts := everyone.holding(root)):
             # The ancestors of an adopted sub-agent come along too: they happened inside the run.
             hosts[0].views += views
-        elif _is_orphan(root) and root.role is not None:
+        elif root.orphaned and root.role is not None:
             orphans.append(views)
         elif any(view.role in _WORK for view in views):
             rooted.append(Group([root], views))

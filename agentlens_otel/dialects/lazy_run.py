@@ -103,7 +103,7 @@ class LazyRun(Run):
         return {"error": error, "span_errors": failed}
 
     def _usage(self) -> dict[str, Any]:
-        """An agent span's totals repeat its calls', or run on from earlier turns: they are the last resort."""
+        """An agent span's totals are the last resort: they may run on from earlier turns."""
         calls, heads = self._calls, [head for head in self._group.heads if head.role is Role.AGENT]
         readers: dict[str, Callable[[Sequence[SpanView]], Any]] = {
             "input_tokens": lambda call: tokens(call, "input_tokens"),

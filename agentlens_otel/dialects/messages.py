@@ -20,7 +20,7 @@ _RESULT_TYPES = frozenset(
 _RESULT_KEYS = ("function_response", "functionResponse", "toolResult", "tool_call_result", "toolResponse")
 _THOUGHT_TYPES = frozenset({"reasoning", "thinking", "redacted_thinking"})
 _MEDIA_WORDS = ("image", "audio", "video", "file", "blob", "uri", "document", "binary", "inline", "media")
-_ID_KEYS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
+_ID_KEYS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id", "ref")
 _NAME_KEYS = ("name", "toolName", "tool_name")
 # Where requests, responses and framework state keep their messages.
 _CONVERSATION_KEYS = ("messages", "contents", "input", "replies", "output", "message", "content", "prompt")
@@ -88,7 +88,9 @@ def result_value(result: Any) -> Any:
 
 
 def _is_block(item: Any) -> bool:
-    return isinstance(item, dict) and (item.keys() == {"text"} or _type_of(item) in ("text", "image"))
+    return isinstance(item, dict) and (
+        item.keys() in ({"text"}, {"json"}) or _type_of(item) in ("text", "image")
+    )
 
 
 def _role(name: Any) -> str | None:
@@ -115,7 +117,7 @@ def read_model_turns(value: Any, role: str) -> list[Turn]:
     """What a model was sent or replied, where that may also be a bare prompt or completion."""
     decoded = decode(value)
     if turns := read_turns(decoded, role):
-        return turns
+        return turns if any(turn.text or turn.calls or turn.results for turn in turns) else []
     if isinstance(decoded, dict) and role == "user":
         prompt = first_of(decoded, "prompt", "prompts", "input", "contents")
         return _instructions(decoded) + _message({"content": prompt}, role)
@@ -159,7 +161,7 @@ def _holds_results(content: Any) -> bool:
 
 def _add_part(turns: list[Turn], part: Any) -> None:
     if isinstance(part, dict):
-        part = part.get("message_content") or part
+        part = part | (part.get("message_content") or {})
         kind = _type_of(part)
         if kind in _THOUGHT_TYPES or part.get("thought") is True:
             return
@@ -168,7 +170,8 @@ def _add_part(turns: list[Turn], part: Any) -> None:
                 turns[-1].results.append(_result(result))
                 return
             if call := part if kind in _CALL_TYPES else first_of(part, *_CALL_KEYS):
-                _open_turn(turns).calls.append(_call(call))
+                if (named := _call(call)).name:
+                    _open_turn(turns).calls.append(named)
                 return
         part = _part_text(part, kind)
     if part is not None and not (isinstance(part, str) and part in ("", "__REDACTED__", "<elided>")):
@@ -194,7 +197,7 @@ def _part_text(part: dict[str, Any], kind: str) -> Any:
         described = part[name] if isinstance(part.get(name), dict) else part
         medium = first_of(described, "modality", "mime_type", "mimeType", "mediaType", "media_type")
         return media_placeholder(f"{name} {medium}")
-    if kind:
+    if kind or part.keys() == {"json"}:
         return first_of(part, "content", "json")
     return None if any(key.startswith(("reasoning", "cachePoint")) for key in part) else part or None
 

@@ -106,7 +106,7 @@ def _common_prefixes(keys: Iterable[str]) -> tuple[bytes, ...]:
     by_namespace = defaultdict(list)
     for key in keys:
         by_namespace[key.partition(".")[0]].append(key)
-    return tuple(sorted(commonprefix(group).encode() for group in by_namespace.values()))
+    return tuple(sorted(commonprefix(group).encode() for group in by_namespace.values()))  # noqa: RUF071
 
 
 def _installed_dialects() -> tuple[Dialect, ...]:

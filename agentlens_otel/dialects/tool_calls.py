@@ -8,8 +8,8 @@ from typing import Any
 import orjson
 
 from agentlens_otel.dialects.decoding import decode
-from agentlens_otel.dialects.dialect import Role
-from agentlens_otel.dialects.messages import Call, Turn
+from agentlens_otel.dialects.dialect import Field, Role
+from agentlens_otel.dialects.messages import Call, Turn, read_turns
 from agentlens_otel.dialects.model_calls import found
 from agentlens_otel.dialects.payloads import tool_outcome, unwrap_call
 from agentlens_otel.dialects.view import SpanView
@@ -44,27 +44,28 @@ def submitted_answer(calls: Sequence[Call]) -> str | None:
 
 def real_tools(calls: Iterable[Call]) -> tuple[ToolCall, ...]:
     return tuple(
-        ToolCall(call.name, call.arguments, call.result, _failed(call))
+        ToolCall(call.name, call.arguments, call.result, call.failed)
         for call in calls
         if call.name and not is_handoff(call) and not _ANSWER_TOOL.match(call.name)
     )
 
 
-def _failed(call: Call) -> bool | None:
-    """Without a span or a flag, an ordinary result means success, and one that reads as an error is open."""
-    if call.failed is not None or call.result is None:
-        return call.failed
-    text = next(iter(call.result), "") if isinstance(call.result, dict) else call.result
-    return None if isinstance(text, str) and _READS_AS_ERROR.match(text) else False
+def _failed(answer: Call) -> bool | None:
+    """Without a flag, an ordinary result means success, and one that reads as an error leaves it open."""
+    text = next(iter(answer.result), "") if isinstance(answer.result, dict) else answer.result
+    return answer.failed or (None if isinstance(text, str) and _READS_AS_ERROR.match(text) else False)
 
 
 def answered_calls(turns: Sequence[Turn]) -> list[Call]:
     """The calls in a conversation, each with the result that followed it."""
     calls = [call for turn in turns for call in turn.calls]
     results = [result for turn in turns for result in turn.results]
-    pairs, _ = _match(calls, results, (_id, _name, _any_call_if_anonymous))
+    pairs, others = _match(calls, results, (_id, _name))
+    answered = {id(call) for call, _ in pairs}
+    anonymous = [result for result in others if not result.id and not result.name]
+    pairs += zip([call for call in calls if id(call) not in answered], anonymous, strict=False)
     for call, result in pairs:
-        call.result, call.failed = result.result, result.failed
+        call.result, call.failed = result.result, _failed(result)
     return calls
 
 
@@ -127,6 +128,10 @@ def _executed(view: SpanView) -> Call:
     arguments = found(views, "arguments", _arguments) or found(views, "input", _arguments)
     outcome = found(views, "result", tool_outcome) or found(views, "output", tool_outcome)
     result, failed = outcome[0] if outcome else (None, False)
+    # An empty list or object is a placeholder elsewhere, but a search may well find nothing.
+    if outcome is None and _records(view, ("result", "output"), "[]"):
+        result = []
+    takes_nothing = not arguments and result is not None and _records(view, ("arguments", "input"), "{}")
     complaint = span.error or view.get("failed")
     if result is None and complaint:
         raised = (event.attributes.get("exception.message") for event in span.events)
@@ -135,11 +140,24 @@ def _executed(view: SpanView) -> Call:
     return Call(
         str(decode(view.get("tool_name")) or span.name.removeprefix("execute_tool ")),
         str(call_id) if call_id else None,
-        arguments[0] if arguments else None,
+        arguments[0] if arguments else {} if takes_nothing else None,
         result,
         failed or bool(complaint),
         span.start_ns,
     )
+
+
+def _records(view: SpanView, fields: Iterable[Field], text: str) -> bool:
+    return any(value == text for field in fields for value, _ in view.values(field, blank_too=True))
+
+
+def flag_failures(calls: Iterable[Call], request: Iterable[SpanView]) -> None:
+    """Flattened messages lose a result's error flag, which the raw request beside them keeps."""
+    raw = (value for view in request for value, _ in view.values("input") if isinstance(value, str))
+    turns = [turn for value in raw if "is_error" in value for turn in read_turns(decode(value), "user")]
+    failed = {result.id for turn in turns for result in turn.results if result.failed and result.id}
+    for call in calls:
+        call.failed = call.id in failed or call.failed
 
 
 def _arguments(value: Any) -> Any:
@@ -185,7 +203,3 @@ def _name_and_arguments(call: Call) -> Hashable:
         return call.name, orjson.dumps(call.arguments or None, default=str, option=orjson.OPT_SORT_KEYS)
     except orjson.JSONEncodeError:
         return None
-
-
-def _any_call_if_anonymous(call: Call) -> Hashable:
-    return True if call.result is None or not call.id else None

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class SpanView:
-    __slots__ = ("aside", "dialects", "logs", "parent", "role", "root", "span", "top", "within")
+    __slots__ = ("aside", "dialects", "logs", "orphaned", "parent", "role", "root", "span", "top", "within")
 
     def __init__(self, span: Span, role: Role | None, dialects: Sequence[Dialect]) -> None:
         self.span = span
@@ -26,12 +26,14 @@ class SpanView:
         # The topmost known ancestor, and the outermost agent span; either may be this span.
         self.root: SpanView | None = None
         self.top: SpanView | None = None
+        # The topmost known ancestor names a parent that has not arrived.
+        self.orphaned = False
         # The nearest model, tool or guard span above.
         self.within: SpanView | None = None
         # Inside a tool or guard, or beside the agent: work for the run, but not its conversation.
         self.aside = False
 
-    def values(self, field: Field) -> Iterator[tuple[Any, str]]:
+    def values(self, field: Field, blank_too: bool = False) -> Iterator[tuple[Any, str]]:
         """Each value recorded for a field, best first, with the name of its source."""
         span = self.span
         for dialect in self.dialects:
@@ -40,7 +42,7 @@ class SpanView:
                     value, label = span.attributes.get(source), source
                 else:
                     value, label = tolerantly(source.read, span, self._events()), source.label
-                if value is not None and not is_blank(value):
+                if value is not None and (blank_too or not is_blank(value)):
                     yield without_media(value) if isinstance(value, str) else value, label
 
     def get(self, field: Field) -> Any:

@@ -2,13 +2,16 @@
 
 from agentlens_otel.dialects.conventions import (
     gen_ai,
+    genkit,
     google_adk,
     haystack,
     langfuse,
     langsmith,
+    livekit,
     mlflow,
     openinference,
     openllmetry,
+    spring_ai,
     vercel,
 )
 
@@ -16,14 +19,7 @@ from agentlens_otel.dialects.conventions import (
 BUILT_IN = tuple(
     module.DIALECT
     for module in (
-        langsmith,
-        langfuse,
-        mlflow,
-        haystack,
-        openinference,
-        vercel,
-        google_adk,
-        openllmetry,
-        gen_ai,
+        *(langsmith, langfuse, mlflow, haystack, openinference, vercel, google_adk),
+        *(genkit, livekit, spring_ai, openllmetry, gen_ai),
     )
 )

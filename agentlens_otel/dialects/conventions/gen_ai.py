@@ -1,5 +1,6 @@
 """OpenTelemetry GenAI: message attributes, span and log events, and the older indexed keys."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,10 @@ from agentlens_otel.model import Event, Span
 _ROLES = {
     **dict.fromkeys(("invoke_agent", "invoke_workflow", "agent", "workflow"), Role.AGENT),
     **dict.fromkeys(("invoke_graph", "invoke_swarm"), Role.AGENT),
-    **dict.fromkeys(("chat", "generate_content", "text_completion", "completion", "responses"), Role.MODEL),
-    **dict.fromkeys(("chat.completions", "chat.streaming_completions", "acompletion"), Role.MODEL),
+    **dict.fromkeys(("chat", "generate_content", "text_completion", "completion", "call_llm"), Role.MODEL),
+    **dict.fromkeys(
+        ("chat.completions", "chat.streaming_completions", "acompletion", "responses"), Role.MODEL
+    ),
     "execute_tool": Role.TOOL,
     **dict.fromkeys(("retrieval", "retrieve", "vector_db_retrieve"), Role.RETRIEVAL),
     **dict.fromkeys(("guardrail", "apply_guardrail", "run_guardrail"), Role.GUARD),
@@ -20,6 +23,7 @@ _ROLES = {
 _MODEL_KEYS = ("gen_ai.request.model", "gen_ai.response.model", "gen_ai.prompt.0.content")
 _CONTENT_KEYS = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.prompt", "gen_ai.completion")
 _AGENT_KEYS = ("gen_ai.agent.name", "gen_ai.workflow.name", "agent_name")
+_NOT_A_CHAT = re.compile(r"embed|rerank|moderation|transcri|speech|^[st]t[st]|^user_turn", re.IGNORECASE)
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _HINTS_BY_SCOPE = {
     "pydantic": "set include_content=True in Pydantic AI's InstrumentationSettings",
@@ -42,7 +46,7 @@ def _role(span: Span) -> Role | None:
     if "gen_ai.tool.name" in attributes:
         return Role.TOOL
     if any(key in attributes for key in _MODEL_KEYS):
-        return Role.STEP if "embed" in span.name.lower() else Role.MODEL
+        return Role.STEP if _NOT_A_CHAT.search(span.name) else Role.MODEL
     if any(key in attributes for key in _CONTENT_KEYS):
         return Role.AGENT
     # An agent's name alone is also stamped on the HTTP and database spans below it.
@@ -93,12 +97,19 @@ DIALECT = Dialect(
             "gen_ai.completion",
             events.detail("gen_ai.completion"),
             "gen_ai.response.text",
+            "gen_ai.output",
             "response_data",
         ),
         "system": ("gen_ai.system_instructions", events.detail("gen_ai.system_instructions")),
         "tool_name": ("gen_ai.tool.name",),
         "call_id": ("gen_ai.tool.call.id",),
-        "arguments": ("gen_ai.tool.call.arguments", "gen_ai.tool.input", "tool_arguments", events.ARGUMENTS),
+        "arguments": (
+            "gen_ai.tool.call.arguments",
+            "gen_ai.tool.input",
+            "gen_ai.tool.args",
+            "tool_arguments",
+            events.ARGUMENTS,
+        ),
         "result": ("gen_ai.tool.call.result", "gen_ai.tool.output", "tool_response", events.RESULT),
         "failed": (Derived("gen_ai.tool.status", _tool_failure),),
         "query": ("gen_ai.retrieval.query.text",),

@@ -17,6 +17,7 @@ _ROLES = {
     "GUARDRAIL": Role.GUARD,
     "EVALUATOR": Role.GUARD,
 }
+_PRIVATE_METHOD = re.compile(r"\._[a-z]")
 _NUMBERED_STEP = re.compile(r"Step \d+$")
 
 
@@ -31,8 +32,10 @@ def _role(span: Span) -> Role | None:
         is_node = '"langgraph_node"' in str(attributes.get("metadata")) or _NUMBERED_STEP.match(span.name)
         return Role.STEP if is_node else role
     # A model class's private helpers have its kind but call no model.
-    is_helper = role is Role.MODEL and "._" in span.name and "llm.token_count.prompt" not in attributes
-    return Role.STEP if is_helper and "llm.output_messages.0.message.role" not in attributes else role
+    if role is Role.MODEL and _PRIVATE_METHOD.search(span.name):
+        replied = "llm.token_count.prompt" in attributes or "llm.output_messages.0.message.role" in attributes
+        return role if replied or span.error else Role.STEP
+    return role
 
 
 def _messages(prefix: str, role: str) -> Derived:

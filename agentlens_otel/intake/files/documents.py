@@ -10,6 +10,7 @@ import orjson
 from agentlens_otel.errors import InputError
 from agentlens_otel.intake.otlp_json import parse_json
 
+_LINE_OF_MANY = re.compile(r'\{"[^\n]*\n\s*(?<=\n)(?:\{|$)')
 _BLANK = re.compile(r"\s*")
 
 
@@ -51,11 +52,8 @@ def _split(text: str, line: int, name: str) -> Iterator[tuple[int, Any]]:
         except orjson.JSONDecodeError as error:
             raise InputError(f"{name}, line {line + error.lineno - 1}: broken JSON: {error.msg}") from None
         except json.JSONDecodeError as error:
-            # A line of JSON Lines that stops short is noticed only on the next one.
-            stops_short = (
-                error.colno == 1 and error.lineno > 1 and text[error.pos : error.pos + 1] in ("{", "")
-            )
-            where = first_line + error.lineno - 1 - stops_short
+            # A line of JSON Lines that stops short is noticed only on a later one.
+            where = line if _LINE_OF_MANY.match(text, begin) else first_line + error.lineno - 1
             raise InputError(f"{name}, line {where}: broken JSON: {error.msg.removesuffix(' at')}") from None
         except (RecursionError, ValueError):
             raise InputError(f"{name}, line {line}: JSON nested too deeply, or a number too long") from None
