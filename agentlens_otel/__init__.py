@@ -1,17 +1,120 @@
-"""Judge AI agent runs from their OpenTelemetry traces. Names here are public; they load when first used."""
+"""Judge AI agent runs from their OpenTelemetry traces.
+
+The names here, and those of `agentlens_otel.dialects`, are the public API. They load when first used.
+"""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from agentlens_otel.evaluators import (
+        AnswerRelevance,
+        Conciseness,
+        Contains,
+        CostBudget,
+        Evaluator,
+        ExactMatch,
+        Faithfulness,
+        GroundedNumbers,
+        JsonSchema,
+        LatencyBudget,
+        LLMChecklist,
+        LLMClient,
+        LLMCriteria,
+        LLMPanel,
+        LLMPassFail,
+        LLMReference,
+        LLMRequest,
+        LLMResponse,
+        LLMRubric,
+        MaxRepeats,
+        MaxSteps,
+        MockExhaustedError,
+        MockLLM,
+        MockNoMatchError,
+        NoError,
+        PairwiseJudge,
+        PairwiseResult,
+        Regex,
+        Safety,
+        TaskCompletion,
+        Tone,
+        ToolSequence,
+        ToolUse,
+        Usage,
+        UserFrustration,
+        evaluator,
+    )
+    from agentlens_otel.intake.log_processor import JudgeLogProcessor
+    from agentlens_otel.intake.processor import JudgeSpanProcessor
+    from agentlens_otel.intake.watch import watch
+    from agentlens_otel.model import Case, EvalResult, Message, Run, ToolCall
+    from agentlens_otel.store.cache import JudgeCache
+
+__all__ = [
+    "AnswerRelevance",
+    "Case",
+    "Conciseness",
+    "Contains",
+    "CostBudget",
+    "EvalResult",
+    "Evaluator",
+    "ExactMatch",
+    "Faithfulness",
+    "GroundedNumbers",
+    "JsonSchema",
+    "JudgeCache",
+    "JudgeLogProcessor",
+    "JudgeSpanProcessor",
+    "LLMChecklist",
+    "LLMClient",
+    "LLMCriteria",
+    "LLMPanel",
+    "LLMPassFail",
+    "LLMReference",
+    "LLMRequest",
+    "LLMResponse",
+    "LLMRubric",
+    "LatencyBudget",
+    "MaxRepeats",
+    "MaxSteps",
+    "Message",
+    "MockExhaustedError",
+    "MockLLM",
+    "MockNoMatchError",
+    "NoError",
+    "PairwiseJudge",
+    "PairwiseResult",
+    "Regex",
+    "Run",
+    "Safety",
+    "TaskCompletion",
+    "Tone",
+    "ToolCall",
+    "ToolSequence",
+    "ToolUse",
+    "Usage",
+    "UserFrustration",
+    "evaluator",
+    "watch",
+]
+
+# Every other name is an evaluator or belongs with them.
 _HOMES = {
+    "intake.log_processor": ["JudgeLogProcessor"],
+    "intake.processor": ["JudgeSpanProcessor"],
+    "intake.watch": ["watch"],
     "model": ["Case", "EvalResult", "Message", "Run", "ToolCall"],
     "store.cache": ["JudgeCache"],
 }
-__all__ = sorted(name for names in _HOMES.values() for name in names)
 
 
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = next((home for home, names in _HOMES.items() if name in names), "evaluators")
+    return getattr(import_module(f"{__name__}.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -64,16 +64,11 @@ class Loop:
     def wake(self) -> None:
         self._woken.set()
 
-    def ask(self) -> int:
-        """Wake it, and get a ticket for `wait`."""
+    def catch_up(self, deadline: float) -> bool:
+        """Wait for it to run out of work in a pass begun after now. The deadline is monotonic time."""
         with self._progress:
-            self._asked += 1
+            ticket = self._asked = self._asked + 1
             self.wake()
-            return self._asked
-
-    def wait(self, ticket: int, deadline: float) -> bool:
-        """Whether, by this time on the monotonic clock, it ran out of work in a pass begun after `ask`."""
-        with self._progress:
             return self._progress.wait_for(lambda: self._answered >= ticket, deadline - time.monotonic())
 
     def stop(self, deadline: float) -> None:

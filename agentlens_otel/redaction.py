@@ -66,7 +66,7 @@ class Redactor:
         return replace(result, reason=mask(result.reason), details=mask(result.details))
 
     def identifier(self, identifier: str) -> str:
-        """A user or conversation id that is itself personal data is kept as a hash, which `forget` can find."""
+        """An id that is itself personal data is kept as a hash, which `forget` can still find."""
         if self._masker()(identifier) == identifier:
             return identifier
         return pseudonym(identifier)

@@ -22,10 +22,6 @@ class Courier:
         self._backoff = 0.0
         self._resume_at = 0.0
 
-    @property
-    def is_failing(self) -> bool:
-        return self._backoff > 0
-
     def deliver(self) -> bool:
         """Send one batch. True if there may be more."""
         if self._clock() < self._resume_at:

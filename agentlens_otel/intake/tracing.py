@@ -1,4 +1,7 @@
-"""Finding the host's tracer provider."""
+"""Finding the host's OpenTelemetry providers."""
+
+import sys
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -17,3 +20,10 @@ def sdk_provider() -> TracerProvider:
             "set an opentelemetry.sdk.trace.TracerProvider"
         )
     return provider
+
+
+def global_logger_provider() -> Any:
+    """The SDK's, if the program has set one. The module is `logs` from SDK 1.46 and `_logs` before."""
+    api = sys.modules.get("opentelemetry.logs") or sys.modules.get("opentelemetry._logs")
+    provider = api and api.get_logger_provider()
+    return provider if hasattr(provider, "add_log_record_processor") else None

@@ -61,7 +61,7 @@ class Sampler:
         return self._within_budget(candidates, wanted, now)
 
     def _wanted(self, candidates: Sequence[Candidate], now: float) -> list[float]:
-        """By the first rule that matches, else the fixed rate, else the pace of the run's service and agent."""
+        """By the first rule that matches, else the fixed rate, else the pace of its service and agent."""
         rates = [self._fixed_rate(candidate) for candidate in candidates]
         streams = [(candidate.run.service, candidate.run.agent) for candidate in candidates]
         arrivals = Counter(stream for stream, rate in zip(streams, rates, strict=True) if rate is None)

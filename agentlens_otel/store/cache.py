@@ -5,11 +5,11 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from agentlens_otel.model import Run
 from agentlens_otel.store.connect import connect
-from agentlens_otel.store.database import Database
+from agentlens_otel.store.database import Database, marks
 from agentlens_otel.text import storable
 
 
@@ -62,6 +62,14 @@ class JudgeCache:
             "INSERT INTO verdict_subjects VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
             [[key, *subject] for subject in subjects if any(subject)],
         )
+
+    def forget(self, subject: Literal["trace_id", "session_id", "user_id"], values: Sequence[str]) -> int:
+        """Remove the verdicts about these traces, conversations or users, and say how many."""
+        about = f"key IN (SELECT key FROM verdict_subjects WHERE {subject} IN ({marks(values)}))"
+        with self._db.transaction():
+            removed = self._db.execute(f"DELETE FROM verdicts WHERE {about}", values)
+            self._db.execute(f"DELETE FROM verdict_subjects WHERE {about}", values)
+        return removed
 
     def stats(self) -> list[dict[str, Any]]:
         """Entries, bytes and hits for each evaluator and model. Every entry began as one miss."""

@@ -47,7 +47,8 @@ class Database(ABC):
         """Until this transaction ends, keep out others that ask for the same name."""
 
     @abstractmethod
-    def used_bytes(self) -> int: ...
+    def scrub(self) -> None:
+        """Leave no copy of deleted rows in the engine's files. Slow; call it outside any transaction."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -30,7 +30,8 @@ class HeldSpans:
             key
             for some in chunks(trace_ids)
             for key in self._db.query(
-                f"SELECT trace_id, span_id FROM spool_held WHERE trace_id IN ({marks(some)}) AND is_assembled + 0 = 0",
+                f"SELECT trace_id, span_id FROM spool_held WHERE trace_id IN ({marks(some)})"
+                " AND is_assembled <> 1",
                 some,
             )
         ]

@@ -56,14 +56,11 @@ class HourlySums:
     def __init__(self) -> None:
         self._sums: dict[tuple[int, str, str, Slice, Outcome], list[float]] = {}
 
-    def add(self, at: float, part: Slice, result: EvalResult, weight: float) -> None:
+    def add(self, at: float, part: Slice, result: EvalResult, weight: float, times: int = 1) -> None:
         key = (int(at // 3600), result.evaluator, result.version, part, result.outcome)
         sums = self._sums.setdefault(key, [0, 0.0, 0.0, 0.0, 0.0])
-        sums[0] += 1
-        sums[1] += weight
-        sums[2] += weight * weight
-        sums[3] += weight * (result.score or 0)
-        sums[4] += result.cost_usd or 0
+        terms = (1, weight, weight * weight, weight * (result.score or 0), result.cost_usd or 0)
+        sums[:] = [total + term * times for total, term in zip(sums, terms, strict=True)]
 
     def write(self, db: Database) -> None:
         # Sorted, so that concurrent writers lock rows in one order.
@@ -121,7 +118,7 @@ class Results:
         return bool(
             self._db.execute(
                 "INSERT INTO runs (trace_id, span_id, at, service, agent, dimensions, session_id, user_id,"
-                " awaiting, resource, document) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                f" awaiting, resource, document) VALUES ({marks(range(11))}) ON CONFLICT DO NOTHING",
                 [
                     *stored.key,
                     stored.at,
@@ -171,10 +168,10 @@ class Results:
                 sums.write(self._db)
         return added
 
-    def change_awaiting(self, key: RunKey, change: int) -> None:
-        self._db.execute(
-            "UPDATE runs SET awaiting = awaiting + ? WHERE trace_id = ? AND span_id = ?", [change, *key]
-        )
+    def change_awaiting(self, key: RunKey, change: int) -> bool:
+        """False if there is no such run."""
+        sql = "UPDATE runs SET awaiting = awaiting + ? WHERE trace_id = ? AND span_id = ?"
+        return bool(self._db.execute(sql, [change, *key]))
 
     def awaiting(self, trace_ids: Iterable[str]) -> dict[RunKey, int]:
         """For each stored run of these traces, how many of its judge jobs have no result yet."""

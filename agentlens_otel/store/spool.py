@@ -82,7 +82,8 @@ class Spool:
             "INSERT INTO spool_traces AS old (trace_id, is_open, due, look_by, lease, last_arrival, arrivals,"
             " looks, stored_bytes, waiting_bytes, waiting_spans, seen, handled)"
             " VALUES (?, 1, ?, ?, 0, ?, 1, 0, ?, ?, ?, ?, '') ON CONFLICT (trace_id) DO UPDATE SET"
-            " due = CASE WHEN old.is_open = 1 AND old.look_by < excluded.due THEN old.look_by ELSE excluded.due END,"
+            " due = CASE WHEN old.is_open = 1 AND old.look_by < excluded.due"
+            " THEN old.look_by ELSE excluded.due END,"
             " look_by = CASE WHEN old.is_open = 1 THEN old.look_by ELSE excluded.look_by END,"
             " is_open = 1, last_arrival = excluded.last_arrival, arrivals = old.arrivals + 1,"
             " stored_bytes = old.stored_bytes + excluded.stored_bytes,"
@@ -156,11 +157,28 @@ class Spool:
         )
         return {trace_id for (trace_id,) in rows}
 
+    def give_back(self, traces: Sequence[OpenTrace]) -> None:
+        self.db.execute_many(
+            "UPDATE spool_traces SET lease = 0 WHERE trace_id = ?", [[trace.trace_id] for trace in traces]
+        )
+
+    def unchanged(self, traces: Sequence[OpenTrace]) -> list[str]:
+        """The ids of those that nothing has reached since they were taken."""
+        taken = {trace.trace_id: trace.arrivals for trace in traces}
+        ids = list(taken)
+        sql = f"SELECT trace_id, arrivals FROM spool_traces WHERE trace_id IN ({marks(ids)})"
+        return [
+            trace_id
+            for trace_id, count in (self.db.query(sql, ids) if ids else ())
+            if count == taken[trace_id]
+        ]
+
     def record(self, looks: Sequence[Look]) -> None:
         """End the leases. A trace that something reached meanwhile keeps the time that its arrival set."""
         self.db.execute_many(
             "UPDATE spool_traces SET lease = 0, looks = looks + 1, handled = ?, look_by = ?,"
-            " is_open = CASE WHEN arrivals = ? THEN ? ELSE 1 END, due = CASE WHEN arrivals = ? THEN ? ELSE due END,"
+            " is_open = CASE WHEN arrivals = ? THEN ? ELSE 1 END,"
+            " due = CASE WHEN arrivals = ? THEN ? ELSE due END,"
             " waiting_spans = waiting_spans - ?, waiting_bytes = waiting_bytes - ?,"
             " seen = CASE WHEN length(seen) > ? THEN substr(seen, length(seen) - ? + 1) ELSE seen END"
             " WHERE trace_id = ?",
@@ -184,7 +202,8 @@ class Spool:
     def drop_done_parts(self, trace_id: str, before: float) -> None:
         """Keeps a trace that never ends from holding its handled spans for ever."""
         rows = self.db.query(
-            "DELETE FROM spool_parts WHERE trace_id = ? AND is_done = 1 AND arrival < ? RETURNING length(body)",
+            "DELETE FROM spool_parts WHERE trace_id = ? AND is_done = 1 AND arrival < ?"
+            " RETURNING length(body)",
             [trace_id, before],
         )
         if rows:
@@ -192,6 +211,21 @@ class Spool:
                 "UPDATE spool_traces SET stored_bytes = stored_bytes - ? WHERE trace_id = ?",
                 [sum(size for (size,) in rows), trace_id],
             )
+
+    def handled(self, trace_id: str) -> set[str]:
+        return set(
+            _split_ids(
+                self.db.scalar("SELECT handled FROM spool_traces WHERE trace_id = ?", [trace_id]) or ""
+            )
+        )
+
+    def probe(self) -> None:
+        """Raise a StoreError unless the spool can be written."""
+        self.add("traces", [Arrival("probe", (), bytes(2**16))], 0, due=0, look_by=0)
+        self.remove(["probe"])
+
+    def open_traces(self) -> int:
+        return int(self.db.scalar("SELECT count(*) FROM spool_traces WHERE is_open = 1"))
 
     def parts_of(self, trace_id: str) -> list[Part]:
         sql = "SELECT id, signal, arrival, body FROM spool_parts WHERE trace_id = ?"
@@ -204,7 +238,7 @@ class Spool:
         return *found.get(1, (0, 0)), found.get(0, (0, 0))[1]
 
     def expire(self, before: float, limit: int = 500) -> int:
-        """Remove the oldest closed traces that are due by `before`, and give the bytes freed (at least 1 each)."""
+        """Remove the oldest closed traces due by `before`. Gives the bytes freed, at least 1 for each."""
         with self.db.transaction():
             rows = self.db.query(
                 "SELECT trace_id, stored_bytes FROM spool_traces WHERE is_open = 0 AND due <= ?"

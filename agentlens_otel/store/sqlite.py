@@ -134,9 +134,12 @@ class SqliteDatabase(Database):
     def lock(self, name: str) -> None:
         """A SQLite write transaction already keeps out every other."""
 
-    def used_bytes(self) -> int:
-        pages = self.scalar("PRAGMA page_count") - self.scalar("PRAGMA freelist_count")
-        return int(pages * self.scalar("PRAGMA page_size"))
+    def scrub(self) -> None:
+        try:
+            with self._writer.lock:
+                self._open(self._writer).executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
 
     def close(self) -> None:
         for slot in (*self._readers, self._writer):

@@ -1,0 +1,178 @@
+"""When a run is complete inside the agent's own process, where the spans still open are known."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from agentlens_otel.assembly.structure import ancestors, ids_of, split_off_late
+from agentlens_otel.config import Config
+from agentlens_otel.dialects import Reader
+from agentlens_otel.model import Event, Run, Span, Trace
+
+_MAX_SPANS = 50_000
+_MAX_TOMBSTONES = 10_000
+_MAX_TOMBSTONE_IDS = 20_000
+# After an agent ends under an open parent, a handoff to another would start within this many seconds.
+_HANDOFF_SECONDS = 1
+
+
+@dataclass(slots=True)
+class _Buffered:
+    last_change: float
+    spans: list[Span] = field(default_factory=list)
+    logs: list[Event] = field(default_factory=list)
+    # When to look again while spans are open: soon after a change, then seldom.
+    next_look: float = 0
+    looked: float = 0
+    # Nothing is open, but more may start.
+    is_settling: bool = False
+    # When each finished run under an open parent was first seen so.
+    finished_at: dict[str | None, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Harvest:
+    complete: list[Run] = field(default_factory=list)
+    shed: list[Run] = field(default_factory=list)
+    # For each trace that was looked at, the top spans of its runs that are still waiting.
+    waiting_tops: dict[str, set[str | None]] = field(default_factory=dict)
+    late_spans: int = 0
+    shed_spans: int = 0
+    ignored_traces: int = 0
+
+
+class LiveTraces:
+    def __init__(self, config: Config, reader: Reader) -> None:
+        self._waits = config.assembly
+        self._max_trace_spans = config.limits.trace_spans
+        self._reader = reader
+        self._traces: dict[str, _Buffered] = {}
+        self._handled: OrderedDict[str, list[str]] = OrderedDict()
+        # Traces that lost a span to a full buffer: their runs would be judged on half the story.
+        self._damaged: OrderedDict[str, None] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._traces)
+
+    def add(self, item: Span | Event, now: float) -> None:
+        trace = self._traces.get(item.trace_id) or self._traces.setdefault(
+            item.trace_id, _Buffered(now, looked=now)
+        )
+        if isinstance(item, Span):
+            trace.spans.append(item)
+        else:
+            trace.logs.append(item)
+        trace.last_change = now
+        pause = min(self._waits.settle, _HANDOFF_SECONDS)
+        # A trace that never pauses is looked at all the same.
+        trace.next_look = min(now + pause, trace.looked + max(pause, self._waits.gap_timeout / 4))
+
+    def mark_damaged(self, trace_id: str) -> None:
+        self._damaged[trace_id] = None
+        if len(self._damaged) > _MAX_TOMBSTONES:
+            self._damaged.popitem(last=False)
+
+    def harvest(
+        self,
+        open_traces: Collection[str],
+        open_spans: Callable[[str], Sequence[Span]],
+        unsettled: Collection[str],
+        now: float,
+        *,
+        flush: bool,
+    ) -> Harvest:
+        """Traces in `unsettled` changed while the open ones were listed, and wait for the next call."""
+        harvest = Harvest()
+        for trace_id, trace in list(self._traces.items()):
+            if trace_id in unsettled:
+                continue
+            due = flush or now >= trace.next_look or len(trace.spans) > self._max_trace_spans
+            if trace_id in open_traces:
+                if due:
+                    self._look(trace_id, trace, open_spans(trace_id), now, flush, harvest)
+            elif due or not trace.is_settling:
+                self._look(trace_id, trace, (), now, flush, harvest)
+        self._shed_excess(harvest)
+        return harvest
+
+    def _look(
+        self,
+        trace_id: str,
+        trace: _Buffered,
+        still_open: Sequence[Span],
+        now: float,
+        flush: bool,
+        harvest: Harvest,
+    ) -> None:
+        handled = set(self._handled.get(trace_id, ()))
+        spans, late = split_off_late(trace.spans, handled)
+        everything = [*spans, *still_open]
+        runs = self._reader.runs(Trace(trace_id, everything, trace.logs)) if spans else []
+        quiet = now - trace.last_change
+        if still_open:
+            complete = list(self._finished(runs, everything, still_open, trace, now))
+        else:
+            # More model calls may follow under a parent that has already ended.
+            complete = [run for run in runs if not run.incomplete or flush or quiet >= self._waits.settle]
+        done = late + [span_id for run in complete for span_id in ids_of(run)]
+        (harvest.shed if trace_id in self._damaged else harvest.complete).extend(complete)
+        harvest.late_spans += len(late)
+        waiting = {run.span_id for run in runs} - {run.span_id for run in complete}
+        harvest.waiting_tops[trace_id] = waiting
+        self._remember(trace_id, done)
+        if still_open or waiting:
+            trace.looked, trace.is_settling = now, not still_open
+            gone = set(done)
+            trace.spans = [span for span in spans if span.span_id not in gone]
+            trace.logs = [log for log in trace.logs if log.span_id not in gone]
+            trace.next_look = now + (
+                self._waits.gap_timeout / 4 if still_open else self._waits.settle - quiet
+            )
+        else:
+            del self._traces[trace_id]
+            harvest.ignored_traces += bool(spans) and not runs and not handled
+
+    def _finished(
+        self,
+        runs: Sequence[Run],
+        spans: Sequence[Span],
+        still_open: Sequence[Span],
+        trace: _Buffered,
+        now: float,
+    ) -> Iterator[Run]:
+        """The runs that are over although their trace is not, like the turns of a websocket."""
+        by_id = {span.span_id: span for span in spans}
+        open_ids = {span.span_id for span in still_open}
+        for run in runs:
+            top = by_id.get(run.span_id or "")
+            if top is None or any(span.span_id in open_ids for span in run.spans):
+                continue
+            above = [span for span in ancestors(top, by_id) if span.span_id in open_ids]
+            # Some libraries set a span's attributes as it ends: until then the real top looks plain.
+            if "instrumentation" in top.scope and any(span.scope == top.scope for span in above):
+                continue
+            waited = now - trace.finished_at.setdefault(run.span_id, now)
+            maybe_handoff = any(span.start_ns >= top.end_ns for span in still_open)
+            if not maybe_handoff or waited >= self._waits.gap_timeout or len(spans) > self._max_trace_spans:
+                del trace.finished_at[run.span_id]
+                yield run
+
+    def _remember(self, trace_id: str, span_ids: list[str]) -> None:
+        if span_ids:
+            self._handled[trace_id] = (self._handled.pop(trace_id, []) + span_ids)[-_MAX_TOMBSTONE_IDS:]
+            if len(self._handled) > _MAX_TOMBSTONES:
+                self._handled.popitem(last=False)
+
+    def _shed_excess(self, harvest: Harvest) -> None:
+        """Empty the traces that are over the limit, then the oldest until the rest fit."""
+        total = sum(len(trace.spans) + len(trace.logs) for trace in self._traces.values())
+        for trace_id, trace in (
+            list(self._traces.items()) if total > min(_MAX_SPANS, self._max_trace_spans) else ()
+        ):
+            if total > _MAX_SPANS or len(trace.spans) > self._max_trace_spans:
+                total -= len(trace.spans) + len(trace.logs)
+                if any(map(self._reader.role, trace.spans)):
+                    harvest.shed_spans += len(trace.spans)
+                    self.mark_damaged(trace_id)
+                harvest.waiting_tops[trace_id] = set()
+                del self._traces[trace_id]

@@ -1,0 +1,221 @@
+"""Wires assembly and the pipeline behind the span processor, on threads of our own."""
+
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry import metrics
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter
+
+from agentlens_otel.assembly.live import Harvest, LiveTraces
+from agentlens_otel.assembly.structure import may_be_top
+from agentlens_otel.config import Config, RetentionSettings
+from agentlens_otel.emit.endpoints import resolve_endpoints
+from agentlens_otel.emit.forwarder import Forwarder
+from agentlens_otel.emit.names import SCOPE
+from agentlens_otel.emit.sdk_senders import LoggerSender, SpanExporterSender
+from agentlens_otel.emit.senders import Sender, sender_for
+from agentlens_otel.errors import InputError, StoreError
+from agentlens_otel.evaluators.base import Evaluator
+from agentlens_otel.intake.inbox import Inbox
+from agentlens_otel.intake.sdk import read_sdk_span
+from agentlens_otel.intake.tracing import global_logger_provider
+from agentlens_otel.judging.admission import CheckedRun
+from agentlens_otel.judging.handler import interpreter_is_exiting
+from agentlens_otel.model import Event, Span
+from agentlens_otel.pipeline import Pipeline
+from agentlens_otel.store.connect import connect
+from agentlens_otel.store.outbox import Signal
+from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.store import Store
+
+log = logging.getLogger("agentlens_otel")
+_MAX_UNSTORED_RUNS = 2_000
+_MAX_AWAITED_RUNS = 10_000
+_LIMITS_IN_MEMORY = {"outbox_mb": 32, "pending_jobs": 1_000}
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    config: Config
+    evaluators: Sequence[Evaluator] | None
+    exporter: SpanExporter | None
+    meter_provider: metrics.MeterProvider | None
+    logger_provider: Any
+    clock: Callable[[], float]
+
+
+def _senders(setup: Setup) -> dict[Signal, Sender]:
+    senders = {signal: sender_for(to) for signal, to in resolve_endpoints(setup.config.export).items()}
+    if setup.exporter:
+        senders["traces"] = SpanExporterSender(setup.exporter)
+    if provider := setup.logger_provider or ("logs" not in senders and global_logger_provider()):
+        senders["logs"] = LoggerSender(provider)
+    if setup.config.export.forward and "traces" not in senders:
+        raise InputError("export.forward needs an exporter or export.endpoint, or the spans would go nowhere")
+    return senders
+
+
+def _open_store(config: Config, clock: Callable[[], float]) -> tuple[Store, Config]:
+    """A store that cannot be opened must not stop the agent, nor cost it its spans."""
+    try:
+        return Store(connect(config.store), clock), config
+    except StoreError as error:
+        log.warning("agentlens-otel: %s. Results are kept in memory only, until this process ends", error)
+        limits = config.limits.model_copy(update=_LIMITS_IN_MEMORY)
+        small = {"retention": RetentionSettings(max_mb=32), "limits": limits}
+        return Store(connect(":memory:"), clock), config.model_copy(update=small)
+
+
+class InProcess:
+    def __init__(self, setup: Setup, inbox: Inbox) -> None:
+        senders = _senders(setup)
+        self.store, config = _open_store(setup.config, setup.clock)
+        self.pipeline = pipeline = Pipeline(
+            config,
+            self.store,
+            senders,
+            evaluators=setup.evaluators,
+            meter_provider=setup.meter_provider
+            or (None if "metrics" in senders else metrics.get_meter_provider()),
+            clock=setup.clock,
+        )
+        self._inbox = inbox
+        self._monitor = pipeline.monitor
+        self._traces = LiveTraces(config, pipeline.reader)
+        self._forwarder = None
+        if config.export.forward:
+            self._forwarder = Forwarder(
+                config.export, senders["traces"], self.store, self._monitor, setup.clock
+            )
+            pipeline.exports.insert(0, pipeline.loop("forwarding", self._forwarder.step, 0.25))
+        self._assembly = pipeline.loop("assembly", self._assemble, 0.1)
+        self._flushes = 0
+        self._counted_shed = 0
+        # Checked runs that wait out a failing store.
+        self._unstored: list[CheckedRun] = []
+        # The latest runs that this process stored.
+        self.kept: deque[RunKey] = deque(maxlen=_MAX_AWAITED_RUNS)
+        self._monitor.metrics.gauge(
+            "agentlens.traces.open", "Traces waiting to be complete", lambda: [({}, len(self._traces))]
+        )
+        pipeline.start()
+        self._assembly.start()
+
+    def _assemble(self) -> None:
+        now, flush = self.pipeline.clock(), self._flushes > 0
+        self._take(self._inbox.drain(), now)
+        still_open = defaultdict(list)
+        for span in self._inbox.open.copy().values() if self._traces else ():
+            still_open[f"{span.context.trace_id:032x}" if span.context else ""].append(span)
+        # A span that ended during that copy is in neither list, so its trace cannot be trusted yet.
+        unsettled = self._take(self._inbox.drain(), now)
+        self._note_shed()
+        self._inbox.forget_oldest()
+        harvest = self._traces.harvest(
+            still_open, lambda trace_id: _as_of_now(still_open[trace_id]), unsettled, now, flush=flush
+        )
+        self._admit(harvest, now)
+
+    def _take(self, items: Sequence[ReadableSpan | Event], now: float) -> set[str]:
+        """Gives the ids of the traces that changed."""
+        changed, spans = set(), 0
+        for item in items:
+            if isinstance(item, Event):
+                self._traces.add(item, now)
+                changed.add(item.trace_id)
+                continue
+            span = read_sdk_span(item)
+            ours = span.scope == SCOPE or self._inbox.is_own(int(span.span_id, 16))
+            if self._forwarder and not ours and may_be_top(span, self.pipeline.reader):
+                self._forwarder.hold((span.trace_id, span.span_id), item)
+            elif self._forwarder:
+                self._forwarder.pass_on(item)
+            if not ours:
+                self._traces.add(span, now)
+                changed.add(span.trace_id)
+                spans += 1
+        self._monitor.count("spans.received", spans)
+        return changed
+
+    def _note_shed(self) -> None:
+        inbox = self._inbox
+        while inbox.shed_traces:
+            self._traces.mark_damaged(f"{inbox.shed_traces.popleft():032x}")
+        if newly := inbox.shed - self._counted_shed:
+            self._counted_shed += newly
+            self._monitor.count("spans.shed", newly)
+            self._monitor.notice("shed", "spans end faster than they are read, and some are dropped")
+
+    def _admit(self, harvest: Harvest, now: float) -> None:
+        admission = self.pipeline.admission
+        self._monitor.count("spans.late", harvest.late_spans)
+        self._monitor.count("spans.shed", harvest.shed_spans)
+        self._monitor.count("traces.ignored", harvest.ignored_traces)
+        checked = self._unstored + [admission.check(run) for run in harvest.complete]
+        self._unstored = checked[-_MAX_UNSTORED_RUNS:]
+        try:
+            with admission.committing() as after:
+                self.kept += admission.admit(checked, now, after)
+            self._unstored = checked = []
+        finally:
+            for run in (*harvest.shed, *(one.run for one in checked[:-_MAX_UNSTORED_RUNS])):
+                admission.count_runs(run.service or "", "shed")
+            if self._forwarder and harvest.waiting_tops:
+                self._forwarder.mark_assembled(harvest.waiting_tops)
+        if harvest.waiting_tops:
+            self.pipeline.wake_exports()
+
+    def _unjudged(self) -> int:
+        kept = set(self.kept.copy())
+        awaiting = self.store.results.awaiting(trace_id for trace_id, _ in kept)
+        return sum(1 for key, jobs in awaiting.items() if jobs and key in kept)
+
+    def flush(self, deadline: float, verdicts_by: float) -> bool:
+        """Times are on the monotonic clock."""
+        self._flushes += 1
+        try:
+            # Twice, for the traces that changed in the middle of the first pass.
+            done = all(self._assembly.catch_up(deadline) for _ in range(2))
+        finally:
+            self._flushes -= 1
+        try:
+            while (unjudged := self._unjudged()) and time.monotonic() < verdicts_by:
+                if self.pipeline.handler.is_stuck:
+                    break
+                self.pipeline.handler.wait_for_result(min(0.5, verdicts_by - time.monotonic()))
+        except StoreError:
+            unjudged = 1
+        return self.pipeline.flush_exports(deadline) and done and not unjudged
+
+    def stop(self, deadline: float) -> None:
+        # At exit no judge call can be made, so there is nothing to wait for.
+        patience = 0 if interpreter_is_exiting() else (deadline - time.monotonic()) * 0.6
+        self.flush(time.monotonic() + max(patience, 1.5), time.monotonic() + patience)
+        self._assembly.stop(deadline - 1)
+        self.pipeline.stop_judging(deadline - 0.5)
+        if self._forwarder:
+            self._forwarder.give_up()
+        self.pipeline.stop(deadline)
+        with suppress(StoreError):
+            if unjudged := self._unjudged():
+                log.warning(
+                    "agentlens-otel: %d run(s) not judged yet stay queued in %s for the next start; "
+                    "call force_flush() before exit to wait for them",
+                    unjudged,
+                    self.store.db.location,
+                )
+
+
+def _as_of_now(spans: Sequence[ReadableSpan]) -> list[Span]:
+    """Open spans as if they ended now, with a copy of their attributes, which are still being written."""
+    views = [read_sdk_span(span) for span in spans]
+    for view in views:
+        view.end_ns = view.end_ns or time.time_ns()
+        view.attributes = dict(view.attributes)
+    return views

@@ -1,0 +1,1 @@
+"""Live runs: checked and sampled as they complete, then judged from the queue."""

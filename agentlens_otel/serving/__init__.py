@@ -1,0 +1,1 @@
+"""Listening: addresses, the token, and the receiver behind its two ports."""

@@ -1,0 +1,51 @@
+"""Who may reach us: the address we listen on, and the token."""
+
+import hmac
+import os
+from typing import NamedTuple, Self
+
+from agentlens_otel.emit.endpoints import addresses_of
+from agentlens_otel.errors import InputError
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """HOST:PORT, or a port alone for loopback."""
+        host, _, port = text.strip().rpartition(":")
+        if not port.isdecimal() or int(port) > 65535 or "/" in host:
+            raise InputError(f"{text!r} is not an address such as 127.0.0.1:4318")
+        return cls(host.strip("[]") or "127.0.0.1", int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        addresses = addresses_of(self.host)
+        return bool(addresses) and all(address.is_loopback for address in addresses)
+
+
+class Token:
+    """$AGENTLENS_TOKEN. While it is unset, everyone who can connect is let in."""
+
+    def __init__(self) -> None:
+        self.secret = os.getenv("AGENTLENS_TOKEN", "").strip()
+
+    def matches(self, given: str) -> bool:
+        return hmac.compare_digest(given.encode(errors="replace"), self.secret.encode(errors="replace"))
+
+    def admits(self, authorization: str) -> bool:
+        scheme, _, given = authorization.partition(" ")
+        return not self.secret or (scheme.lower() == "bearer" and self.matches(given.strip()))
+
+    def require_beyond_loopback(self, *addresses: Address, allow_open: bool) -> None:
+        for address in addresses:
+            if not (self.secret or allow_open or address.is_loopback):
+                raise InputError(
+                    f"{address} can be reached from other machines, and runs hold users' text: "
+                    "set $AGENTLENS_TOKEN, or pass --no-auth if something else guards the port"
+                )

@@ -1,0 +1,80 @@
+"""The receiver behind its gRPC and HTTP ports."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from agentlens_otel.config import Config
+from agentlens_otel.emit.endpoints import refuse_loop, resolve_endpoints
+from agentlens_otel.emit.meters import PrometheusPage
+from agentlens_otel.emit.senders import sender_for
+from agentlens_otel.intake.otlp_grpc import start_grpc
+from agentlens_otel.intake.otlp_http import add_otlp_routes, refusal
+from agentlens_otel.receiver import Receiver
+from agentlens_otel.serving.access import Address, Token
+from agentlens_otel.serving.http import listening
+
+_STOP_SECONDS = 3
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    receiver: Receiver
+    grpc: Address
+    url: str
+
+
+@contextmanager
+def serving(
+    config: Config,
+    grpc: Address,
+    http: Address,
+    *,
+    allow_open: bool = False,
+    export: bool = True,
+    clock: Callable[[], float] = time.time,
+) -> Iterator[Server]:
+    token = Token()
+    token.require_beyond_loopback(grpc, http, allow_open=allow_open)
+    endpoints = resolve_endpoints(config.export) if export else {}
+    refuse_loop(endpoints.values(), [grpc, http])
+    page = PrometheusPage()
+    senders = {signal: sender_for(endpoint) for signal, endpoint in endpoints.items()}
+    receiver = Receiver(config, senders, readers=[page.reader], clock=clock)
+    receiver.start()
+    # Unwound in reverse: the doors close first, and the receiver then drains what came through them.
+    with ExitStack() as stack:
+        stack.callback(lambda: receiver.stop(time.monotonic() + _STOP_SECONDS))
+        grpc_server, grpc_port = start_grpc(str(grpc), receiver.ingest, config.tls, token.admits)
+        stack.callback(lambda: grpc_server.stop(1).wait())
+        url = stack.enter_context(listening(_application(receiver, page, token), http, config.tls))
+        yield Server(receiver, grpc._replace(port=grpc_port), url)
+
+
+def _application(receiver: Receiver, page: PrometheusPage, token: Token) -> web.Application:
+    @web.middleware
+    async def require_token(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path == "/healthz" or token.admits(request.headers.get("Authorization", "")):
+            return await handler(request)
+        response = refusal(request, 401, "send the token as `Authorization: Bearer ...`")
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+    async def health(_: web.Request) -> web.Response:
+        problem = await asyncio.to_thread(receiver.ingest.problem)
+        return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
+
+    async def metrics(_: web.Request) -> web.Response:
+        body = await asyncio.to_thread(page.render)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    app = web.Application(middlewares=[require_token])
+    add_otlp_routes(app, receiver.ingest)
+    app.router.add_get("/healthz", health)
+    app.router.add_get("/metrics", metrics)
+    return app

@@ -1,0 +1,81 @@
+"""Removing runs: on request, and to keep the store within its age and size."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from agentlens_otel.config import RetentionSettings
+from agentlens_otel.store import labels
+from agentlens_otel.store.cache import JudgeCache
+from agentlens_otel.store.database import Database, chunks, marks
+from agentlens_otel.store.ledger import DAY
+from agentlens_otel.store.results import RunKey
+
+Subject = Literal["trace_id", "session_id", "user_id"]
+_BATCH = 500
+# Hourly sums are small and hold no content, so rates can be compared with a year ago.
+_SUMS_DAYS = 400
+_ROW_OVERHEAD_BYTES = 300
+_CONTENT_LENGTH = {
+    "runs": "length(document) + length(resource)",
+    "results": "length(details) + coalesce(length(reason), 0) + coalesce(length(prompt), 0)",
+    "verdicts": "length(document)",
+}
+
+
+def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:
+    """With their results and labels. A job whose run is gone ends by itself."""
+    with db.transaction():
+        labels.erase_runs(db, keys)
+        for table in ("results", "runs"):
+            db.execute_many(f"DELETE FROM {table} WHERE trace_id = ? AND span_id = ?", keys)
+
+
+def runs_about(db: Database, subject: Subject, values: Sequence[str]) -> list[RunKey]:
+    return db.query(f"SELECT trace_id, span_id FROM runs WHERE {subject} IN ({marks(values)})", values)
+
+
+def erase_unsent(db: Database, trace_ids: Collection[str]) -> None:
+    """Spans and events that are waiting to be exported."""
+    for some in chunks(list(trace_ids)):
+        for table in ("outbox", "spool_held"):
+            db.execute(f"DELETE FROM {table} WHERE trace_id IN ({marks(some)})", some)
+
+
+def apply_retention(db: Database, settings: RetentionSettings, now: float) -> bool:
+    """Remove one batch of the oldest runs and verdicts, but never a labelled run. True if there is more."""
+    cutoff = now - settings.days * DAY
+    over = 1 - settings.max_mb * 2**20 / max(1, content_bytes(db))
+    unlabelled = (
+        "NOT EXISTS (SELECT 1 FROM labels l WHERE l.trace_id = runs.trace_id AND l.span_id = runs.span_id)"
+    )
+    limit = _BATCH
+    if over > 0:
+        cutoff, limit = now + DAY, min(_BATCH, 1 + int(over * db.scalar("SELECT count(*) FROM runs")))
+    runs = db.query(
+        f"SELECT trace_id, span_id FROM runs WHERE at < ? AND awaiting = 0 AND {unlabelled}"
+        " ORDER BY at LIMIT ?",
+        [cutoff, limit],
+    )
+    if runs:
+        erase_runs(db, runs)
+    oldest = db.query(
+        "SELECT created FROM verdicts WHERE created < ? ORDER BY created LIMIT ?", [cutoff, limit]
+    )
+    if oldest:
+        JudgeCache(db).clear(before=oldest[-1][0] + 1e-6)
+    last_hour = int((now - max(settings.days, _SUMS_DAYS) * DAY) // 3600)
+    for table in ("hourly", "tallies"):
+        if db.query(f"SELECT 1 FROM {table} WHERE hour < ? LIMIT 1", [last_hour]):
+            db.execute(f"DELETE FROM {table} WHERE hour < ?", [last_hour])
+    return bool(runs or oldest)
+
+
+def content_bytes(db: Database) -> int:
+    """Estimated from a sample of rows, as a file's size also counts the spool and free space."""
+    total = 0.0
+    for table, length in _CONTENT_LENGTH.items():
+        order = "created" if table == "verdicts" else "id"
+        sample = f"SELECT {length} AS size FROM {table} ORDER BY {order} DESC LIMIT 500"
+        if mean := db.scalar(f"SELECT avg(size) FROM ({sample}) AS newest"):
+            total += (float(mean) + _ROW_OVERHEAD_BYTES) * db.scalar(f"SELECT count(*) FROM {table}")
+    return int(total)
