@@ -19,8 +19,9 @@ from agentlens_otel.settings import Section, validate
 from agentlens_otel.sheets import SheetRow, read_sheet, write_sheet
 from agentlens_otel.text import one_line
 
-SHEET_SUFFIXES = (".csv", ".tsv")
+_SHEET_SUFFIXES = (".csv", ".tsv")
 _ALWAYS_WRITTEN = ("id", "input", "output")
+_LABEL_LENGTH = 128
 _LIST_COLUMNS = ("context", "history", "tools", "tags", "span_errors")
 
 
@@ -111,22 +112,19 @@ class _Columns(Section):
 def read_dataset(path: str | os.PathLike[str], *, required: Sequence[str] = ("output",)) -> list[Example]:
     """Read a whole file, or refuse it with file and line. `required` is beside `id` and `input`."""
     file = Path(path)
-    if file.suffix.lower() in SHEET_SUFFIXES:
-        rows = read_sheet(file, ["id", "input", *required])
-        records = ((f"{file}, line {row.line}", _sheet_record(row)) for row in rows)
-        examples = read_records(records, required)
-    else:
-        examples = read_records(json_records(file), required)
+    examples = [read_example(record, where, required) for where, record in dataset_records(file, required)]
     if not examples:
         raise InputError(f"{file} has no cases")
-    return examples
-
-
-def read_records(records: Iterable[tuple[str, Any]], required: Sequence[str]) -> list[Example]:
-    """Check mappings of column to value, each given with the place it came from."""
-    examples = [_example(record, where, required) for where, record in records]
     refuse_repeated_ids(examples)
     return examples
+
+
+def dataset_records(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    """Each row, unchecked, with its file and line."""
+    if path.suffix.lower() not in _SHEET_SUFFIXES:
+        return _json_records(path)
+    rows = read_sheet(path, ["id", "input", *required])
+    return ((f"{path}, line {row.line}", _sheet_record(row)) for row in rows)
 
 
 def refuse_repeated_ids(examples: Iterable[Example]) -> None:
@@ -147,7 +145,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def json_records(path: Path) -> Iterator[tuple[str, Any]]:
+def _json_records(path: Path) -> Iterator[tuple[str, Any]]:
     """The values of a JSON Lines file, or the items of one JSON list, each with its file and line."""
     text, decoder = read_text(path), json.JSONDecoder()
     in_list = text.lstrip().startswith("[") and text.rstrip().endswith("]")
@@ -165,7 +163,7 @@ def json_records(path: Path) -> Iterator[tuple[str, Any]]:
         yield f"{path}, line {line}", record
 
 
-def _example(record: Any, where: str, required: Sequence[str]) -> Example:
+def read_example(record: Any, where: str, required: Sequence[str]) -> Example:
     if not isinstance(record, Mapping):
         raise InputError(f"{where}: expected an object with the keys id, input and output")
     known, extra = {}, {}
@@ -257,4 +255,12 @@ def _record(example: Example) -> dict[str, Any]:
     for name, value in {"tags": list(case.tags), **run}.items():
         if name not in record and value is not None and value is not False and value != []:
             record[name] = value
+    # The short ones are what `when:` asks about; a traced run's long ones repeat its content.
+    attributes = example.run.attributes
+    if kept := {
+        key: value
+        for key, value in attributes.items()
+        if not example.run.spans or len(str(value)) <= _LABEL_LENGTH
+    }:
+        record["attributes"] = kept
     return record | {name: value for name, value in example.extra.items() if name not in record}

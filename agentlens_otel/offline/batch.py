@@ -1,0 +1,180 @@
+"""Evaluating trials as production does: checks first, then the judges that apply, on the redacted run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+from agentlens_otel.config import Config
+from agentlens_otel.dialects import Reader
+from agentlens_otel.errors import InputError
+from agentlens_otel.evaluators import bind_all
+from agentlens_otel.evaluators.base import Evaluator, Judge
+from agentlens_otel.evaluators.llm.endpoint import NO_MODEL
+from agentlens_otel.model import Case, EvalResult, Run, ToolCall
+from agentlens_otel.offline.datasets import Example
+from agentlens_otel.offline.evaluation import CaseResult, Evaluation, request_key
+from agentlens_otel.offline.plan import Planner, Trial
+from agentlens_otel.redaction import Redactor
+from agentlens_otel.store.cache import JudgeCache
+from agentlens_otel.store.connect import connect
+from agentlens_otel.store.database import Database
+
+T = TypeVar("T")
+R = TypeVar("R")
+Progress = Callable[[int, int], None]
+# What a dry run assumes: the time of one judge call, and an answer that the agent has yet to give.
+_SECONDS_A_CALL = 2.0
+_UNWRITTEN_ANSWER = "word " * 200
+
+
+class Batch:
+    """One configuration and one cache, for as many sources as are evaluated inside the `with` block."""
+
+    def __init__(
+        self, config: Config, specs: Sequence[Any] | None = None, *, concurrency: int | None = None
+    ) -> None:
+        if concurrency:
+            config = config.model_copy(
+                update={"judge": config.judge.model_copy(update={"concurrency": concurrency})}
+            )
+        self.config = config
+        self.planner = Planner(config, specs, self._bind)
+        self.progress: Progress = lambda done, total: None
+        self._redactor, self._reader, self._exits = (
+            Redactor(config.redact),
+            Reader(config.fields),
+            ExitStack(),
+        )
+        self._exits.callback(self.planner.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._exits.close()
+
+    @cached_property
+    def db(self) -> Database:
+        """Opened on first use, so that checks alone leave no file behind."""
+        db = connect(self.config.store)
+        self._exits.callback(db.close)
+        return db
+
+    @cached_property
+    def cache(self) -> JudgeCache:
+        return JudgeCache(self.db)
+
+    def _bind(self, evaluators: Sequence[Evaluator]) -> list[Evaluator]:
+        has_judges = any(isinstance(each, Judge) for each in evaluators)
+        bound = bind_all(evaluators, self.config.judge, self.cache if has_judges else None)
+        for each in bound:
+            if isinstance(each, Judge) and each.model_name is None:
+                raise InputError(f"{each.name}: {NO_MODEL}")
+        return bound
+
+    def redacted(self, example: Example) -> tuple[Run, Case]:
+        # The expected answer rides along as a tool call, so that a value gets one mask in both.
+        run, case = example.run, example.case
+        masked = self._redactor.run(run.replace(tools=[*run.tools, ToolCall("", case.input, case.expected)]))
+        *tools, carrier = masked.tools
+        return masked.replace(tools=tools), replace(case, input=carrier.arguments, expected=carrier.result)
+
+    async def run(self, trials: Sequence[Trial]) -> Evaluation:
+        agents = max((trial.agent.concurrency for trial in trials if trial.agent), default=0)
+        cases = await self.each(self._evaluate, trials, extra_workers=agents)
+        return Evaluation(cases, [*self.planner.notes, *_notes(trials, cases)])
+
+    async def each(
+        self, work: Callable[[T], Awaitable[R]], items: Sequence[T], extra_workers: int = 0
+    ) -> list[R]:
+        """In order. Only enough are begun to keep the judge busy, so that prompts do not pile up."""
+        waiting, done = enumerate(items), dict[int, R]()
+
+        async def worker() -> None:
+            for index, item in waiting:
+                done[index] = await work(item)
+                self.progress(len(done), len(items))
+                # Cached work never waits, and would otherwise put off an interrupt to the very end.
+                await asyncio.sleep(0)
+
+        self.progress(0, len(items))
+        count = min(len(items), 2 * self.config.judge.concurrency + extra_workers)
+        workers = [asyncio.create_task(worker()) for _ in range(count)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for task in workers:
+                task.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+        return [done[index] for index in range(len(items))]
+
+    async def _evaluate(self, trial: Trial) -> CaseResult:
+        example = trial.example
+        if trial.agent:
+            example = replace(example, run=await trial.agent.run(example, self._reader))
+        results = await self._check(trial, example)
+        if judges := _judges(trial, example.run, results):
+            run, case = self.redacted(example)
+            results += await asyncio.gather(*(judge.aevaluate(run, case) for judge in judges))
+        place = {each.name: index for index, each in enumerate(trial.evaluators)}
+        results.sort(key=lambda result: place.get(result.evaluator, len(place)))
+        if example.run.error:
+            error = self._redactor.result(EvalResult("", reason=example.run.error)).reason
+            example = replace(example, run=example.run.replace(error=error))
+        return CaseResult(example, results, request_key(trial.example.run), example.run.unjudgeable)
+
+    async def _check(self, trial: Trial, example: Example) -> list[EvalResult]:
+        return [
+            self._redactor.result(await check.aevaluate(example.run, example.case))
+            for check in trial.evaluators
+            if not isinstance(check, Judge) and check.applies_to(example.run)
+        ]
+
+    async def estimate(self, trials: Sequence[Trial]) -> dict[str, Any]:
+        """Calls neither agent nor judge. An agent's answers are unknown, so none counts as cached."""
+        estimates = {}
+        for number, trial in enumerate(trials):
+            example = trial.example
+            if trial.agent:
+                example = replace(example, run=example.run.replace(output=f"{number} {_UNWRITTEN_ANSWER}"))
+                judges = [each for each in trial.evaluators if isinstance(each, Judge)]
+            else:
+                judges = _judges(trial, example.run, await self._check(trial, example))
+            run, case = self.redacted(example)
+            for judge in judges:
+                # Equal prompts share one call.
+                estimates[judge.version, hash(judge.prompt(run, case))] = judge.estimate(run, case)
+        calls = int(sum(each["calls"] or 0 for each in estimates.values()))
+        costs = [each["cost_usd"] for each in estimates.values() if each["calls"]]
+        return {
+            "cases": len(trials),
+            "agent_runs": sum(trial.agent is not None for trial in trials),
+            "calls": calls,
+            "cost_usd": None if None in costs else sum(cost or 0 for cost in costs),
+            "seconds": -(-calls // self.config.judge.concurrency) * _SECONDS_A_CALL,
+            "seconds_a_call": _SECONDS_A_CALL,
+        }
+
+
+def _judges(trial: Trial, run: Run, checks: Sequence[EvalResult]) -> list[Judge]:
+    check_failed = any(result.outcome == "fail" for result in checks)
+    judges = (each for each in trial.evaluators if isinstance(each, Judge))
+    return [judge for judge in judges if judge.applies_to(run, check_failed=check_failed)]
+
+
+def _notes(trials: Sequence[Trial], cases: Sequence[CaseResult]) -> list[str]:
+    results = [result for case in cases for result in case.results]
+    idle = {each.name for trial in trials for each in trial.evaluators} - {
+        result.evaluator for result in results
+    }
+    notes = [f"{name} applied to no case; see its `when`." for name in sorted(idle)]
+    errors = {result.evaluator: result.reason for result in results if result.outcome == "error"}
+    notes += [f"{name} had errors, such as: {reason}" for name, reason in errors.items()]
+    if blank := sum(case.lacks == "no_content" for case in cases):
+        notes.append(
+            f"{blank} of {len(cases)} runs hold no content to judge; `agentlens-otel inspect` says why."
+        )
+    return notes

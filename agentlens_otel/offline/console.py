@@ -1,0 +1,59 @@
+"""What `eval` and `compare` share on the command line: a progress bar, and a stdout of their own."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TextIO
+
+import click
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from agentlens_otel.offline.batch import Batch
+from agentlens_otel.offline.display import Block, print_blocks
+from agentlens_otel.terminal import console
+
+_INTERRUPTED = 130
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[TextIO]:
+    """Yield stdout, and send to stderr whatever agents, evaluators and their subprocesses print."""
+    ours = sys.stdout
+    if ours is not sys.__stdout__:
+        with redirect_stdout(sys.stderr):
+            yield ours
+        return
+    ours.flush()
+    with os.fdopen(os.dup(1), "w", encoding=ours.encoding, errors="replace") as copy:
+        # Not undone: an agent that timed out may still be printing, and exporters print at exit.
+        os.dup2(2, 1)
+        yield copy
+
+
+@contextmanager
+def progress_bar(batch: Batch) -> Iterator[None]:
+    stderr = console(stderr=True)
+    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
+    task = bar.add_task("", total=None)
+    batch.progress = lambda done, total: (
+        bar.update(task, completed=done) if done else bar.reset(task, total=total)
+    )
+    try:
+        with bar:
+            yield
+    except KeyboardInterrupt:
+        click.echo(
+            "Interrupted. Verdicts so far are cached; the same command carries on from them.", err=True
+        )
+        raise SystemExit(_INTERRUPTED) from None
+
+
+def show(stdout: TextIO, document: Any, blocks: Iterator[Block], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(document, indent=2, default=str), file=stdout)
+        return
+    with redirect_stdout(stdout):
+        print_blocks(blocks)

@@ -1,0 +1,175 @@
+"""What a batch evaluation gives: each case with its results, and the sums over them."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from statistics import fmean
+from typing import Any, Self
+
+from agentlens_otel.model import OUTCOMES, Case, EvalResult, Outcome, Run
+from agentlens_otel.offline.datasets import Example
+
+_WORST_CASES = 10
+
+
+@dataclass(frozen=True, slots=True)
+class CaseResult:
+    """One run of one case. A run from a trace file has a case with an empty id."""
+
+    example: Example
+    results: Sequence[EvalResult]
+    # Equal for runs that were asked the same; None where the request is unknown.
+    request_key: str | None
+    # `Run.unjudgeable`, kept apart because a saved evaluation holds no content.
+    lacks: str | None
+
+    @property
+    def crashed(self) -> bool:
+        return bool(self.example.run.error and self.lacks)
+
+    @property
+    def label(self) -> str:
+        return self.example.case.id or self.example.run.trace_id or ""
+
+    @property
+    def outcome(self) -> Outcome:
+        """A case passes only if no evaluator failed it or broke on it, and the agent did not crash."""
+        outcomes = {result.outcome for result in self.results}
+        if self.crashed or "fail" in outcomes:
+            return "fail"
+        return "error" if "error" in outcomes else "pass" if "pass" in outcomes else "skipped"
+
+    @property
+    def score(self) -> float | None:
+        return 0.0 if self.crashed else _mean(result.score for result in self.results)
+
+    @property
+    def reasons(self) -> dict[str, str | None]:
+        failures = {result.evaluator: result.reason for result in self.results if result.outcome == "fail"}
+        return {"agent": self.example.run.error} | failures if self.crashed else failures
+
+
+def request_key(run: Run) -> str | None:
+    """Earlier answers are left out: they are the agent's, and differ between versions."""
+    if not (run.input and run.input.strip()):
+        return None
+    asked = [*(turn.content for turn in run.history if turn.role == "user"), run.input]
+    return hashlib.sha256(json.dumps([text.split() for text in asked]).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    """The cases, in the order given. `notes` say what a reader of the scores should know."""
+
+    cases: Sequence[CaseResult]
+    notes: Sequence[str] = ()
+
+    @property
+    def results(self) -> list[EvalResult]:
+        return [result for case in self.cases for result in case.results]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every case passed."""
+        return all(case.outcome == "pass" for case in self.cases)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        tagged: dict[str, list[CaseResult]] = {}
+        for case in self.cases:
+            for tag in case.example.case.tags:
+                tagged.setdefault(tag, []).append(case)
+        failed = sorted(
+            (case for case in self.cases if case.outcome == "fail"), key=lambda case: case.score or 0
+        )
+        return {
+            **_totals(self.cases),
+            "agent_errors": sum(case.crashed for case in self.cases),
+            "tags": {tag: _totals(tagged[tag]) for tag in sorted(tagged)},
+            "worst": [
+                {"case": case.label, "score": case.score, "reasons": case.reasons}
+                for case in failed[:_WORST_CASES]
+            ],
+            **spending(self.results),
+            "notes": list(self.notes),
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "results": [result.to_json() for result in self.results],
+            "summary": self.summary | {"by_case": [_case_json(case) for case in self.cases]},
+        }
+
+    @classmethod
+    def from_json(cls, document: Any) -> Self:
+        """Reads `to_json` back, less the content of the runs. Raises KeyError, TypeError or ValueError."""
+        names = [each.name for each in fields(EvalResult) if each.compare]
+        results = iter(EvalResult(**{name: each[name] for name in names}) for each in document["results"])
+        cases = []
+        for each in document["summary"]["by_case"]:
+            own = [result for _, result in zip(range(each["results"]), results, strict=False)]
+            if len(own) < each["results"] or any(result.case_id != each["case_id"] for result in own):
+                raise ValueError("the results do not match the cases")
+            case = Case(each["case_id"] or "", tags=tuple(each["tags"]))
+            run = Run(trace_id=each["trace_id"], span_id=each["span_id"], error=each["error"])
+            cases.append(CaseResult(Example(case, run), own, each["request_key"], each["lacks"]))
+        return cls(cases)
+
+
+def spending(results: Sequence[EvalResult]) -> dict[str, Any]:
+    """`cost_usd` is None if any call had no known price."""
+    paid = [each for each in results if each.details.get("calls") and not each.details.get("cached")]
+    costs = [each.cost_usd for each in paid if each.cost_usd is not None]
+    return {
+        "judge_calls": sum(each.details["calls"] for each in paid),
+        "cache_hits": sum(bool(each.details.get("cached")) for each in results),
+        "cost_usd": sum(costs) if len(costs) == len(paid) else None,
+    }
+
+
+def _case_json(case: CaseResult) -> dict[str, Any]:
+    example = case.example
+    return {
+        "case_id": example.case.id or None,
+        "trace_id": example.run.trace_id,
+        "span_id": example.run.span_id,
+        "repetition": example.repetition,
+        "tags": list(example.case.tags),
+        "outcome": case.outcome,
+        "error": example.run.error,
+        "lacks": case.lacks,
+        "request_key": case.request_key,
+        "results": len(case.results),
+    }
+
+
+def _totals(cases: Sequence[CaseResult]) -> dict[str, Any]:
+    by_name: dict[str, list[EvalResult]] = {}
+    for case in cases:
+        for result in case.results:
+            by_name.setdefault(result.evaluator, []).append(result)
+    evaluators = {
+        name: {
+            "versions": sorted({result.version for result in results}),
+            **_counts(result.outcome for result in results),
+            "mean_score": _mean(result.score for result in results),
+        }
+        for name, results in by_name.items()
+    }
+    return {"cases": len(cases), **_counts(case.outcome for case in cases), "evaluators": evaluators}
+
+
+def _counts(outcomes: Iterable[Outcome]) -> dict[str, Any]:
+    counts = Counter(outcomes)
+    decided = counts["pass"] + counts["fail"]
+    return {
+        **{outcome: counts[outcome] for outcome in OUTCOMES},
+        "pass_rate": counts["pass"] / decided if decided else None,
+    }
+
+
+def _mean(scores: Iterable[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,173 @@
+"""The change between two versions, and whether it may merge."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any
+
+from agentlens_otel.errors import InputError
+from agentlens_otel.offline.pairs import Pair, Pairing, Scored, Side, score_pair
+from agentlens_otel.trust.comparison import Gate, gate, paired_change, score_change, win_rate
+from agentlens_otel.trust.intervals import EPSILON, Interval
+
+_Compared = tuple[Pair, Side, Side]
+
+
+@dataclass(frozen=True, slots=True)
+class GateRules:
+    max_regression: float = 0.02
+    max_missing: float = 0.05
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.max_regression <= 1 and 0 <= self.max_missing <= 1):
+            raise InputError("max_regression and max_missing are shares, from 0 to 1")
+
+    def decide(self, change: Interval | None, lost: float, cases: int) -> tuple[Gate, str]:
+        """The gate and the reason for it, when `lost` of the `cases` have no verdict."""
+        if change is None or lost > self.max_missing * cases + EPSILON:
+            return "fail", (
+                f"{lost:.10g} of {cases} cases are missing or have no verdict; {self.max_missing:.0%} may be"
+            )
+        decision = gate(change, self.max_regression, strict=self.strict)
+        return decision, {
+            "pass": f"no drop over {self.max_regression:g}",
+            "fail": f"dropped by {-change.estimate:.3f}, over the {self.max_regression:g} allowed",
+            "inconclusive": f"too few cases to rule out a drop over {self.max_regression:g}",
+        }[decision]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Mean scores over the cases that have a verdict on both sides."""
+
+    cases: int = 0
+    baseline: float | None = None
+    candidate: float | None = None
+    delta: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Flip:
+    """A case that began to fail or to pass. The reason is the candidate's."""
+
+    case: str
+    baseline: float
+    candidate: float
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EvaluatorChange(Change):
+    gate: Gate
+    why: str
+    unscored: float
+    slices: Mapping[str, Change]
+    worse: Sequence[Flip]
+    better: Sequence[Flip]
+
+
+@dataclass(frozen=True, slots=True)
+class Preference:
+    """Wins are the candidate's. `consistency` is the share of judged pairs on which both orders agreed."""
+
+    wins: int
+    losses: int
+    ties: int
+    errors: int
+    win_rate: Interval | None
+    consistency: float | None
+    gate: Gate
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """Only a `gate` of "fail" should block a merge."""
+
+    evaluators: Mapping[str, EvaluatorChange]
+    pairwise: Preference | None
+    cases: int
+    missing: Sequence[str]
+    added: Sequence[str]
+    notes: Sequence[str] = ()
+    spending: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def decisions(self) -> list[tuple[str, Gate, str]]:
+        """Each thing that was gated on, with its gate and the reason."""
+        decisions = [(name, change.gate, change.why) for name, change in self.evaluators.items()]
+        if self.pairwise:
+            decisions.append(("pairwise", self.pairwise.gate, self.pairwise.why))
+        why = "no evaluator gave a verdict on both sides" if self.cases else "the two sides share no case"
+        return decisions or [("cases", "fail", why)]
+
+    @property
+    def gate(self) -> Gate:
+        gates = {decision for _, decision, _ in self.decisions}
+        return "fail" if "fail" in gates else "inconclusive" if "inconclusive" in gates else "pass"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"gate": self.gate, **asdict(self)}
+
+
+def evaluator_change(pairing: Pairing, evaluator: str, rules: GateRules) -> EvaluatorChange | None:
+    """None for an evaluator that applies to none of the cases."""
+    scored: list[Scored] = [each for pair in pairing.pairs if (each := score_pair(pair, evaluator))]
+    if not scored and not _skipped_for_want_of_content(pairing, evaluator):
+        return None
+    compared = [
+        (each.pair, each.baseline, each.candidate) for each in scored if each.baseline and each.candidate
+    ]
+    tagged: dict[str, list[_Compared]] = {}
+    for each in compared:
+        for tag in each[0].tags:
+            tagged.setdefault(tag, []).append(each)
+    # Missing cases count in proportion, since the evaluator may apply to only some of them.
+    applicable = len(scored) or len(pairing.pairs)
+    cases = applicable + round(len(pairing.missing) * applicable / len(pairing.pairs))
+    lost = round(cases - len(scored) + sum(each.lost for each in scored), 2)
+    overall, interval = _change(compared) if compared else (Change(), None)
+    decision, why = rules.decide(interval, lost, cases)
+    return EvaluatorChange(
+        **asdict(overall),
+        gate=decision,
+        why=why,
+        unscored=lost,
+        slices={tag: _change(tagged[tag])[0] for tag in sorted(tagged)},
+        worse=[Flip(p.label, a.score, b.score, b.reason) for p, a, b in compared if b.passed < a.passed],
+        better=[Flip(p.label, a.score, b.score, b.reason) for p, a, b in compared if b.passed > a.passed],
+    )
+
+
+def _skipped_for_want_of_content(pairing: Pairing, evaluator: str) -> bool:
+    """A judge that had nothing to read in any run has not approved of anything."""
+    asked = [
+        run
+        for pair in pairing.pairs
+        for run in pair.candidate
+        if any(result.evaluator == evaluator for result in run.results)
+    ]
+    return bool(asked) and all(run.lacks for run in asked)
+
+
+def _change(compared: Sequence[_Compared]) -> tuple[Change, Interval]:
+    before, after = [each[1].score for each in compared], [each[2].score for each in compared]
+    delta = score_change(before, after)
+    return Change(len(compared), fmean(before), fmean(after), delta.estimate, delta.low, delta.high), delta
+
+
+def preference(
+    winners: Sequence[str], consistent: Sequence[bool], missing: int, rules: GateRules
+) -> Preference:
+    """`winners` holds "a" (the baseline), "b", "tie" or "error" for each pair."""
+    wins, losses, ties, errors = (winners.count(winner) for winner in ("b", "a", "tie", "error"))
+    decided = wins + losses + ties
+    lead = paired_change(wins, losses, decided) if decided else None
+    decision, why = rules.decide(lead, errors + missing, len(winners) + missing)
+    rate = win_rate(wins, losses, ties) if decided else None
+    return Preference(
+        wins, losses, ties, errors, rate, fmean(consistent) if consistent else None, decision, why
+    )

@@ -1,0 +1,118 @@
+"""Matching two versions' runs case by case, and what each evaluator made of each match."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from agentlens_otel.model import EvalResult
+from agentlens_otel.offline.evaluation import CaseResult
+from agentlens_otel.text import one_line
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """One case on both sides. A side has several runs where the case was repeated."""
+
+    baseline: Sequence[CaseResult]
+    candidate: Sequence[CaseResult]
+
+    @property
+    def label(self) -> str:
+        before, after = self.baseline[0], self.candidate[0]
+        request = one_line(after.example.run.input or "", 60)
+        return after.example.case.id or before.example.case.id or request or after.label
+
+    @property
+    def tags(self) -> set[str]:
+        return {tag for run in (*self.baseline, *self.candidate) for tag in run.example.case.tags}
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    pairs: Sequence[Pair]
+    # Cases of the baseline that the candidate lacks, and the reverse.
+    missing: Sequence[str]
+    added: Sequence[str]
+
+
+def pair_up(baseline: Sequence[CaseResult], candidate: Sequence[CaseResult]) -> Pairing:
+    """By id, or by request if either side has runs without one."""
+    by_id = all(run.example.case.id for run in (*baseline, *candidate))
+
+    def grouped(runs: Sequence[CaseResult]) -> dict[object, list[CaseResult]]:
+        groups: dict[object, list[CaseResult]] = {}
+        for run in runs:
+            groups.setdefault(run.example.case.id if by_id else run.request_key or object(), []).append(run)
+        return groups
+
+    before, after = grouped(baseline), grouped(candidate)
+    return Pairing(
+        [Pair(runs, after[key]) for key, runs in before.items() if key in after],
+        [runs[0].label for key, runs in before.items() if key not in after],
+        [runs[0].label for key, runs in after.items() if key not in before],
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """One evaluator's verdicts on one side of a pair, averaged over its runs."""
+
+    score: float
+    passed: float
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    pair: Pair
+    baseline: Side | None
+    candidate: Side | None
+    # How much of the pair, from 0 to 1, should have had a verdict and has none.
+    lost: float
+
+
+def score_pair(pair: Pair, evaluator: str) -> Scored | None:
+    """None where the evaluator does not apply to the case, or to its baseline."""
+    runs = (*pair.baseline, *pair.candidate)
+    if all(run.crashed for run in runs):
+        return Scored(pair, None, None, 1)
+    if not any(_result(run, evaluator).outcome != "skipped" for run in runs):
+        return None
+    answered = any(run.lacks is None for run in runs)
+    before = [_verdict(run, evaluator, answered=answered) for run in pair.baseline]
+    after = [_verdict(run, evaluator, answered=answered) for run in pair.candidate]
+    lost_before = fmean(
+        verdict.outcome == "error" or (verdict.outcome == "skipped" and run.lacks is not None)
+        for run, verdict in zip(pair.baseline, before, strict=True)
+    )
+    if not lost_before and all(verdict.outcome == "skipped" for verdict in before):
+        return None
+    # Any verdict that the candidate lacks is lost, or getting skipped would hide a failure.
+    lost_after = fmean(verdict.score is None for verdict in after)
+    return Scored(pair, _side(before), _side(after), max(lost_before, lost_after))
+
+
+def _result(run: CaseResult, evaluator: str) -> EvalResult:
+    own = (result for result in run.results if result.evaluator == evaluator)
+    return next(own, EvalResult(evaluator))
+
+
+def _verdict(run: CaseResult, evaluator: str, *, answered: bool) -> EvalResult:
+    """A run that gave up scores 0, though judges skip it and it stays within every budget."""
+    if run.crashed or (answered and run.lacks == "no_answer"):
+        return EvalResult(
+            evaluator, 0.0, False, f"no answer: {run.example.run.error or 'the output is empty'}"
+        )
+    return _result(run, evaluator)
+
+
+def _side(verdicts: Sequence[EvalResult]) -> Side | None:
+    scored = [verdict for verdict in verdicts if verdict.score is not None]
+    if not scored:
+        return None
+    worst = min(scored, key=lambda verdict: (bool(verdict.passed), verdict.score))
+    return Side(
+        fmean(verdict.score or 0 for verdict in scored),
+        fmean(bool(verdict.passed) for verdict in scored),
+        worst.reason,
+    )
