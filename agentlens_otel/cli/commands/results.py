@@ -25,10 +25,21 @@ _TABLE_ROWS = 20
 @click.option(
     "--limit", type=click.IntRange(min=1), help=f"At most this many. The table shows {_TABLE_ROWS}."
 )
+@click.option(
+    "--dataset",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Add the runs to this dataset (.jsonl or .csv) instead.",
+)
 @json_option
 @with_config
 def command(
-    config: Config, failed: bool, evaluator: str | None, since: float | None, limit: int | None, as_json: bool
+    config: Config,
+    failed: bool,
+    evaluator: str | None,
+    since: float | None,
+    limit: int | None,
+    dataset: Path | None,
+    as_json: bool,
 ) -> None:
     """Show stored results, newest first."""
     from agentlens_otel.config import DEFAULT_STORE
@@ -36,21 +47,25 @@ def command(
     from agentlens_otel.store.results import Results
     from agentlens_otel.terminal import print_json
 
-    if config.store == DEFAULT_STORE and not Path(DEFAULT_STORE).exists():
+    if config.store == DEFAULT_STORE and not Path(DEFAULT_STORE).exists() and not dataset:
         click.echo(
             f"There is no store at {DEFAULT_STORE} yet. Name another with --db or --config.", err=as_json
         )
         if as_json:
             print_json([])
         return
-    whole = as_json or limit
     with closing(connect(config.store, create=False)) as db:
-        results = Results(db).newest(
+        store, whole = Results(db), as_json or dataset or limit
+        results = store.newest(
             failed=failed, evaluator=evaluator, since=since, limit=limit if whole else _TABLE_ROWS + 1
         )
+        if dataset:
+            from agentlens_otel.offline.keeping import add_to_dataset
+
+            click.echo(f"Runs added to {dataset}: {add_to_dataset(dataset, store, results)}", err=as_json)
     if as_json:
         print_json([result.to_json() for result in results])
-    else:
+    elif not dataset:
         _show(results, limit or _TABLE_ROWS)
 
 
