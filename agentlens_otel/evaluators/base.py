@@ -31,6 +31,8 @@ class Evaluator(ABC):
 
     # Whether it runs the user's own code, which the pipeline must guard against hanging.
     runs_user_code: ClassVar[bool] = False
+    # What a configuration file calls it, and the default of `name`.
+    kind: ClassVar[str]
     name: str
 
     @property
@@ -83,4 +85,4 @@ class Judge(Evaluator):
 
     @abstractmethod
     def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
-        """Without calling: `calls` not in the cache, and their `cost_usd` (None when the price is unknown)."""
+        """Without calling: `calls` not in the cache, and their `cost_usd` (None if the price is unknown)."""

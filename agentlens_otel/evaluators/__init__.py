@@ -1,0 +1,82 @@
+"""Checks and judges. Importing this loads neither litellm nor jsonschema."""
+
+from agentlens_otel.evaluators.base import Evaluator, Judge, JudgeBusyError, JudgeSetupError
+from agentlens_otel.evaluators.building import (
+    bind_all,
+    build_evaluator,
+    build_evaluators,
+    default_checks,
+    default_judges,
+    import_modules,
+)
+from agentlens_otel.evaluators.checks.answer import Contains, ExactMatch, JsonSchema, Regex
+from agentlens_otel.evaluators.checks.budgets import CostBudget, LatencyBudget, MaxSteps
+from agentlens_otel.evaluators.checks.conduct import MaxRepeats, NoError, ToolSequence
+from agentlens_otel.evaluators.checks.grounded_numbers import GroundedNumbers
+from agentlens_otel.evaluators.custom import evaluator
+from agentlens_otel.evaluators.judges.itemised import LLMChecklist, LLMCriteria
+from agentlens_otel.evaluators.judges.overall import (
+    AnswerRelevance,
+    Conciseness,
+    Faithfulness,
+    LLMPassFail,
+    LLMReference,
+    LLMRubric,
+    Safety,
+    TaskCompletion,
+    Tone,
+    ToolUse,
+    UserFrustration,
+)
+from agentlens_otel.evaluators.judges.pairwise import PairwiseJudge, PairwiseResult
+from agentlens_otel.evaluators.judges.panel import LLMPanel
+from agentlens_otel.evaluators.llm.client import LLMClient, LLMRequest, LLMResponse, Usage
+from agentlens_otel.evaluators.llm.mock import MockExhaustedError, MockLLM, MockNoMatchError
+
+__all__ = [
+    "AnswerRelevance",
+    "Conciseness",
+    "Contains",
+    "CostBudget",
+    "Evaluator",
+    "ExactMatch",
+    "Faithfulness",
+    "GroundedNumbers",
+    "JsonSchema",
+    "Judge",
+    "JudgeBusyError",
+    "JudgeSetupError",
+    "LLMChecklist",
+    "LLMClient",
+    "LLMCriteria",
+    "LLMPanel",
+    "LLMPassFail",
+    "LLMReference",
+    "LLMRequest",
+    "LLMResponse",
+    "LLMRubric",
+    "LatencyBudget",
+    "MaxRepeats",
+    "MaxSteps",
+    "MockExhaustedError",
+    "MockLLM",
+    "MockNoMatchError",
+    "NoError",
+    "PairwiseJudge",
+    "PairwiseResult",
+    "Regex",
+    "Safety",
+    "TaskCompletion",
+    "Tone",
+    "ToolSequence",
+    "ToolUse",
+    "Usage",
+    "UserFrustration",
+    "bind_all",
+    "build_evaluator",
+    "build_evaluators",
+    "default_checks",
+    "default_judges",
+    "evaluator",
+    "import_modules",
+]

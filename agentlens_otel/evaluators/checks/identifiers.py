@@ -1,0 +1,64 @@
+"""Ids of orders, tickets and the like: finding them in an answer, and in what the agent was given."""
+
+import re
+from collections.abc import Iterator
+
+from agentlens_otel.evaluators.checks.amounts import stands_alone
+
+_TOKEN = re.compile(r"(?<![A-Za-z0-9_-])(?<!\d[.,:/])[A-Za-z0-9]++(?:[-_][A-Za-z0-9]++)*+(?![.,:/]\d|%)")
+_NOUNS = (
+    "order|ticket|invoice|booking|reservation|confirmation|reference|ref|tracking|transaction|receipt|rma|sku"
+)
+_FILLER = r"(?: is| was)?[\s:*`\"'(]{0,6}$"
+# "ticket #123" and "your id is A123" say outright that an id follows; "order 8841" only suggests it.
+_ANNOUNCED = re.compile(
+    rf"(?i)(?:#|(?:\b|_)id"
+    rf"|\b(?:{_NOUNS}|account|case|claim|serial|policy|refund)[ _](?:number|no\.?|code)){_FILLER}"
+)
+_SUGGESTED = re.compile(rf"(?i)\b(?:{_NOUNS}){_FILLER}")
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_NO_ID = re.compile(
+    r"\d{4}-\d\d-\d\d(?:T\d+Z?)?|\d\d?-\d\d?-\d{4}|\d{1,4}-\d{1,4}"  # dates and ranges
+    rf"|(?i:(?:\d\d?-?)?(?:{_MONTHS})[a-z]{{0,6}}-?(?:\d\d?-)?(?:19|20)\d\d)"
+    r"|(?i:(?:FY|CY|Q\d|H\d)-?\d{4}(?:-\d+)?|\d{4}-?[QHW]\d+)"
+    r"|\d{1,5}(?:[-x]\d{1,5}){0,2}-?[A-Za-z]+(?:-[a-z]+)*"  # measures: 1080p, 5000mAh, 365-day
+    r"|\d+x\d+|0x[0-9A-Fa-f]{1,8}"
+    r"|(?i:(?:ISO|IEC|IEEE|RFC|PEP|SHA|AES|RSA|UTF|HTTP|TLS|EN|DIN|ECMA|ES|CP|RTX|GTX|GPT|Windows|Form)-?\d+(?:-\w+)*)"
+)
+_COLOUR = re.compile(r"(?=.*[A-Fa-f])[0-9A-Fa-f]{6}|(\d)\1{2,5}")
+_COUNTED = re.compile(r" (?:units|items|pieces|copies|more|points|miles|km|kg|of)\b")
+
+
+def ids_in(text: str) -> Iterator[str]:
+    for found in _TOKEN.finditer(text):
+        token = found[0]
+        if token.isalpha() or (digits := sum(map(str.isdigit, token))) < 3:
+            continue
+        lead = text[max(found.start() - 40, 0) : found.start()]
+        if _ANNOUNCED.search(lead):
+            is_id = not (lead.endswith("#") and _COLOUR.fullmatch(token) and not _SUGGESTED.search(lead[:-1]))
+        elif _NO_ID.fullmatch(token):
+            is_id = False
+        elif _SUGGESTED.search(lead):
+            is_id = not token.isdigit() or (digits >= 4 and not _COUNTED.match(text, found.end()))
+        else:
+            is_id = _looks_like_id(token, digits)
+        if is_id:
+            yield token
+
+
+def _looks_like_id(token: str, digits: int) -> bool:
+    """With no word to announce it. Not: plain numbers, phone numbers, "mid-2026", "A320"."""
+    if not re.search("[A-Za-z]", token) or re.fullmatch(r"(?:[A-Za-z][a-z]+-)+\d{1,4}s?(?:-[a-z]+)*", token):
+        return False
+    return digits >= 4 or (token.isupper() and "-" in token) or len(token) >= 8
+
+
+def is_given(identifier: str, given: str) -> bool:
+    """Letter case and separators aside. The digits of "ORD-8841" also count as "8841"."""
+    if stands_alone(identifier, given):
+        return True
+    characters = identifier.replace("-", "").replace("_", "")
+    start = r"(?<!\d)" if characters[0].isdigit() else r"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))"
+    end = r"(?!\d)" if characters[-1].isdigit() else r"(?![A-Za-z0-9])"
+    return bool(re.search(start + "[-_ #]?".join(characters) + end, given, re.I))

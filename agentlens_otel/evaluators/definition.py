@@ -1,0 +1,97 @@
+"""An evaluator as a frozen dataclass: its fields are its parameters, checked when it is built."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import Field, dataclass, field, fields, replace
+from functools import cache, cached_property
+from typing import Annotated, Any, ClassVar, get_type_hints
+
+from pydantic import BeforeValidator, ConfigDict, StringConstraints, TypeAdapter, ValidationError
+
+from agentlens_otel.conditions import When
+from agentlens_otel.errors import InputError
+from agentlens_otel.evaluators.base import Evaluator
+from agentlens_otel.model import Case, EvalResult, Run
+
+# Field metadata: a parameter that cannot change a verdict, and a field that is no parameter at all.
+UNVERSIONED = {"versioned": False}
+INTERNAL = {"versioned": False, "internal": True}
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+OneOrMore = BeforeValidator(lambda given: given if isinstance(given, list | tuple | None) else [given])
+
+_RULES = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=_plain).encode()).hexdigest()[:12]
+
+
+def _plain(value: Any) -> Any:
+    """What stands for a value in a digest. It must be the same in every process."""
+    if isinstance(value, Evaluator):
+        return value.version
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if callable(value) or type(value).__repr__ is object.__repr__:
+        return getattr(value, "__qualname__", type(value).__qualname__)
+    return repr(value)
+
+
+@cache
+def _adapters(owner: type) -> dict[str, TypeAdapter[Any]]:
+    hints = get_type_hints(owner, include_extras=True)
+    return {each.name: TypeAdapter(list[hints[each.name]], config=_RULES) for each in parameters(owner)}  # type: ignore[valid-type]
+
+
+def parameters(owner: Any) -> Iterator[Field[Any]]:
+    """The fields that a user may set, the one that takes the shorthand first."""
+    ordered = sorted(fields(owner), key=lambda each: bool(each.kw_only))
+    return (each for each in ordered if not each.metadata.get("internal"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    """Checks and converts each field by its annotation, so YAML and Python callers get the same errors."""
+
+    kind: ClassVar[str]
+    name: str = field(default="", metadata=UNVERSIONED)
+
+    def __post_init__(self) -> None:
+        for name, adapter in _adapters(type(self)).items():
+            try:
+                # In a list, because an adapter for a bare model takes no rules.
+                (value,) = adapter.validate_python([getattr(self, name)])
+            except ValidationError as error:
+                problem = error.errors()[0]
+                where = ".".join(str(part) for part in (name, *problem["loc"][1:]))
+                raise self._refusal(f"{where}: {problem['msg'].removeprefix('Value error, ')}") from None
+            object.__setattr__(self, name, value)
+        object.__setattr__(self, "name", self.name.strip() or self.kind)
+
+    def _refusal(self, problem: str) -> InputError:
+        return InputError(f"{self.kind}: {problem}")
+
+    @cached_property
+    def _parameter_digest(self) -> str:
+        versioned = (each.name for each in fields(self) if each.metadata.get("versioned", True))
+        return digest(self.kind, {name: getattr(self, name) for name in versioned})
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefinedEvaluator(Definition, Evaluator):
+    when: When | None = field(default=None, metadata=UNVERSIONED)
+
+    def applies_to(self, run: Run, *, check_failed: bool = False) -> bool:
+        return self.when is None or self.when.matches(run, check_failed=check_failed)
+
+    def _signed(self, result: EvalResult, run: Run, case: Case | None) -> EvalResult:
+        return replace(
+            result,
+            evaluator=self.name,
+            version=self.version,
+            trace_id=run.trace_id,
+            span_id=run.span_id,
+            case_id=(case.id or None) if case else None,
+        )

@@ -1,0 +1,255 @@
+"""What every judge shares: its model, its cache, its prompt and the shape of its result."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from agentlens_otel.config import DEFAULT_STORE, JudgeSettings
+from agentlens_otel.evaluators.background import wait_for
+from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.evaluators.definition import (
+    INTERNAL,
+    UNVERSIONED,
+    DefinedEvaluator,
+    Definition,
+    Text,
+    digest,
+)
+from agentlens_otel.evaluators.judges import prompting
+from agentlens_otel.evaluators.judges.evidence import Clerk, Exhibit
+from agentlens_otel.evaluators.llm.asking import Answer, Asker, Question, Sleep
+from agentlens_otel.evaluators.llm.caching import CacheChoice, Verdicts
+from agentlens_otel.evaluators.llm.endpoint import Endpoint
+from agentlens_otel.evaluators.llm.replies import ReplyForm, Verdict
+from agentlens_otel.evaluators.llm.spending import Spending
+from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.store.cache import JudgeCache
+
+T = TypeVar("T")
+SKIP_REASONS = {
+    "no_content": "no content: the run has no request or answer to judge; is content capture on?",
+    "no_answer": "no answer: the run ended without one",
+}
+
+
+def is_client(given: Any) -> bool:
+    return hasattr(given, "complete") or hasattr(given, "acomplete")
+
+
+def _client(given: Any) -> Any:
+    if given is not None and not is_client(given):
+        raise ValueError("must have complete(request) and acomplete(request), like MockLLM")
+    return given
+
+
+def _bulleted(given: Any) -> Any:
+    is_list = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
+    return "\n".join(f"- {each}" for each in given) if is_list else given
+
+
+# One text, or a list of them.
+Criteria = Annotated[Text, BeforeValidator(_bulleted)]
+
+
+class Task(NamedTuple):
+    """One thing to ask about a run."""
+
+    criteria: str
+    form: ReplyForm
+    # How to turn findings into a reply.
+    guide: str
+    # Whether the guide holds the user's own words, and so must also go with the user's own template.
+    own_guide: bool = False
+
+
+async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Let every call end before raising, so that the verdicts already paid for reach the cache."""
+    outcomes = await asyncio.gather(*work, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AsksModel(Definition):
+    """The parameters of anything that puts a prompt to a model."""
+
+    layout: ClassVar[str]
+    variables: ClassVar[Sequence[str]]
+
+    persona: Text | None = None
+    template: str | None = None
+    include_expected: bool = True
+    model: Text | None = field(default=None, metadata=UNVERSIONED)
+    client: Annotated[Any, AfterValidator(_client)] = field(default=None, metadata=UNVERSIONED)
+    cache: CacheChoice = field(default=None, metadata=UNVERSIONED)
+    retries: NonNegativeInt = field(default=1, metadata=UNVERSIONED)
+    max_tokens: PositiveInt | None = field(default=None, metadata=UNVERSIONED)
+    temperature: NonNegativeFloat | None = field(default=None, metadata=UNVERSIONED)
+    # How to wait for a busy model.
+    sleep: Sleep = field(default=asyncio.sleep, repr=False, metadata=INTERNAL)
+    _settings: JudgeSettings = field(default_factory=JudgeSettings, repr=False, metadata=INTERNAL)
+    _fallback_cache: JudgeCache | str = field(default=DEFAULT_STORE, repr=False, metadata=INTERNAL)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.template is not None and (
+            problem := prompting.template_problem(self.template, self.variables)
+        ):
+            raise self._refusal(f"template: {problem}")
+
+    def bind(self, settings: JudgeSettings, cache: JudgeCache | None) -> Self:
+        return replace(self, _settings=settings, _fallback_cache="off" if cache is None else cache)
+
+    def uncached(self) -> Self:
+        return replace(self, cache="off")
+
+    @property
+    def model_name(self) -> str | None:
+        return self._asker.endpoint.model
+
+    @cached_property
+    def modelless_version(self) -> str:
+        wording = [prompting.prompt_text(name) for name in (self.layout, "rules", "preamble", "reply", "cut")]
+        return digest(self._parameter_digest, wording, [(task.criteria, task.guide) for task in self._tasks])
+
+    @property
+    def version(self) -> str:
+        endpoint = self._asker.endpoint
+        return digest(self.modelless_version, endpoint.identity) if endpoint.model else self.modelless_version
+
+    @property
+    @abstractmethod
+    def _tasks(self) -> Sequence[Task]: ...
+
+    @property
+    def _asker(self) -> Asker:
+        """The model is fixed at the first use that finds one."""
+        asker: Asker | None = self.__dict__.get("_resolved")
+        if asker is None:
+            own = {"temperature": self.temperature, "max_tokens": self.max_tokens}
+            overrides = {name: value for name, value in own.items() if value is not None}
+            endpoint = Endpoint(self._settings, self.model, self.client, overrides)
+            verdicts = (
+                Verdicts(self.cache, self._fallback_cache) if endpoint.model else Verdicts("off", "off")
+            )
+            asker = Asker(endpoint, verdicts, self.name, self.retries, self.sleep)
+            if endpoint.model:
+                asker = self.__dict__.setdefault("_resolved", asker)
+        return asker
+
+    @property
+    def _clerk(self) -> Clerk:
+        return prompting.clerk_for(prompting.prompt_text(self.layout), self.template or "")
+
+    def _shared_exhibits(self, run: Run, case: Case | None) -> dict[str, Exhibit]:
+        clerk, case = self._clerk, case or Case()
+        return {
+            "system": clerk.text(run.system, essential=False),
+            "history": clerk.turns(run.history),
+            "input": clerk.text(run.input or case.input),
+            "reference": clerk.text(case.expected if self.include_expected else None),
+        }
+
+    def _question(self, task: Task, exhibits: Mapping[str, Exhibit], about: Sequence[Run]) -> Question:
+        text = prompting.prompt_text
+        words = {
+            "persona": self.persona or "",
+            "rules": text("rules"),
+            "cut": text("cut") if any(run.cut or run.incomplete for run in about) else "",
+            "criteria": task.criteria,
+            "guide": task.guide if self.template is None or task.own_guide else "",
+            "reply": prompting.fill(text("reply"), {"key": task.form.key, "offer": task.form.offer}),
+        }
+        if self.template is None:
+            preamble, template = "", prompting.without_empty_tags(text(self.layout), exhibits)
+        else:
+            preamble, template = prompting.fill(text("preamble"), words), self.template
+        return Question(partial(prompting.render, preamble, template, words, exhibits), task.form, about)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunJudge(DefinedEvaluator, Judge):
+    """The three ways to call a judge, over one `_judge`."""
+
+    @abstractmethod
+    async def _judge(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult: ...
+
+    def evaluate(self, run: Run, case: Case | None = None) -> EvalResult:
+        return wait_for(self.aevaluate(run, case))
+
+    async def aevaluate(self, run: Run, case: Case | None = None) -> EvalResult:
+        return await self._result(run, case, patient=True)
+
+    async def attempt(self, run: Run, case: Case | None = None) -> EvalResult:
+        return await self._result(run, case, patient=False)
+
+    async def _result(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult:
+        if reason := self._skip_reason(run, case):
+            result = charged(EvalResult.skipped(self.name, reason), Spending(cached=False), self.model_name)
+        else:
+            result = await self._judge(run, case, patient=patient)
+        return self._signed(result, run, case)
+
+    def _skip_reason(self, run: Run, case: Case | None) -> str | None:
+        return SKIP_REASONS[run.unjudgeable] if run.unjudgeable else None
+
+
+def charged(result: EvalResult, spent: Spending, model: str | None, prompt: str | None = None) -> EvalResult:
+    details = {**result.details, **spent.details}
+    return replace(result, details=details, cost_usd=spent.cost_usd, model=model, prompt=prompt)
+
+
+def joined(prompts: Iterable[str]) -> str:
+    """The prompts of a judge that makes several calls."""
+    return "\n\n========== next call ==========\n\n".join(dict.fromkeys(prompts))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelJudge(AsksModel, RunJudge):
+    """Asks one model about one run, with a call for each task so that no finding colours another."""
+
+    layout = "single"
+    variables = ("criteria", "input", "output", "reference", "context", "trajectory", "history", "system")
+
+    @abstractmethod
+    def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
+        """The result, given a verdict for each task."""
+
+    @abstractmethod
+    def _passes(self, score: float) -> bool:
+        """Whether a score from 0 to 1 is a pass."""
+
+    def _questions(self, run: Run, case: Case | None) -> list[Question]:
+        exhibits = self._shared_exhibits(run, case) | {
+            "context": self._clerk.passages(run.context),
+            "trajectory": self._clerk.tool_calls(run.tools),
+            "output": self._clerk.text(run.output),
+        }
+        return [self._question(task, exhibits, [run]) for task in self._tasks]
+
+    def prompt(self, run: Run, case: Case | None = None) -> str:
+        return joined(map(self._asker.prompt, self._questions(run, case)))
+
+    def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
+        return self._expected_spending(run, case).estimate
+
+    def _expected_spending(self, run: Run, case: Case | None) -> Spending:
+        questions = [] if self._skip_reason(run, case) else self._questions(run, case)
+        return sum(map(self._asker.estimate, questions), Spending())
+
+    async def _judge(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult:
+        ask = self._asker.ask_patiently if patient else self._asker.ask
+        answers: list[Answer] = await all_of(map(ask, self._questions(run, case)))
+        if error := next((answer.error for answer in answers if answer.error), None):
+            result = EvalResult.errored(self.name, **error)
+        else:
+            result = self._conclude([answer.verdict for answer in answers if answer.verdict])
+        spent = sum((answer.spending for answer in answers), Spending())
+        return charged(result, spent, answers[0].model, joined(answer.prompt for answer in answers))

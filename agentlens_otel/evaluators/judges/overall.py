@@ -1,0 +1,161 @@
+"""Judges that give one verdict on the run as a whole."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import Field
+
+from agentlens_otel.evaluators.definition import Text
+from agentlens_otel.evaluators.judges.model_judge import Criteria, ModelJudge, Task
+from agentlens_otel.evaluators.judges.prompting import prompt_text
+from agentlens_otel.evaluators.llm.replies import PASS_FAIL, Verdict, graded
+from agentlens_otel.model import Case, EvalResult, Run
+
+# Means of scores land a rounding error under the mark that they equal.
+TOLERANCE = 1e-9
+
+
+def graded_task(criteria: str, points: int, anchors: Mapping[int, str] | None) -> Task:
+    """With the user's anchors, or else with ours."""
+    if not anchors:
+        return Task(criteria, graded(points), f"{prompt_text('graded')}\n{prompt_text(f'scale_{points}')}")
+    lines = [f"{level}: {anchors[level]}" for level in sorted(anchors, reverse=True)]
+    if len(anchors) < points:
+        lines.append(
+            f"The scale runs from 1 to {points}. A level that is not described lies between its neighbours."
+        )
+    return Task(criteria, graded(points), "\n".join([prompt_text("graded"), *lines]), own_guide=True)
+
+
+def with_reasoning(headline: str, reasoning: str) -> str:
+    return f"{headline}: {reasoning}" if reasoning else headline
+
+
+@dataclass(frozen=True)
+class LLMPassFail(ModelJudge):
+    """Passes a run that meets all the criteria."""
+
+    kind = "llm_pass_fail"
+    criteria: Criteria
+
+    @cached_property
+    def _tasks(self) -> Sequence[Task]:
+        return [Task(self.criteria, PASS_FAIL, prompt_text("pass_fail"))]
+
+    def _passes(self, score: float) -> bool:
+        return score > 0.5
+
+    def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
+        ((verdict, reasoning),) = verdicts
+        passed = verdict == "pass"
+        reason = with_reasoning(f"judge verdict {verdict}", reasoning)
+        return EvalResult(
+            self.name, float(passed), passed, reason, {"verdict": verdict, "reasoning": reasoning}
+        )
+
+
+@dataclass(frozen=True)
+class LLMRubric(ModelJudge):
+    """Grades a run from 1 to 5 against the criteria. The score is (grade - 1) / 4."""
+
+    kind = "llm_rubric"
+    criteria: Criteria
+    _: KW_ONLY
+    min_score: Annotated[float, Field(ge=1, le=5)] = 4
+    anchors: dict[Annotated[int, Field(ge=1, le=5)], Text] | None = None
+
+    @cached_property
+    def _tasks(self) -> Sequence[Task]:
+        return [graded_task(self.criteria, 5, self.anchors)]
+
+    def _passes(self, score: float) -> bool:
+        return 1 + score * 4 >= self.min_score - TOLERANCE
+
+    def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
+        ((grade, reasoning),) = verdicts
+        score = (grade - 1) / 4
+        passed = self._passes(score)
+        headline = f"judge score {grade}/5 ({'>=' if passed else '<'} {self.min_score:g})"
+        details = {"raw_score": grade, "scale": [1, 5], "reasoning": reasoning}
+        return EvalResult(self.name, score, passed, with_reasoning(headline, reasoning), details)
+
+
+@dataclass(frozen=True)
+class Preset(LLMRubric):
+    """A rubric whose criteria and anchors are in prompts/presets. `criteria` adds to them."""
+
+    criteria: Criteria | None = None  # type: ignore[assignment]
+
+    @cached_property
+    def _tasks(self) -> Sequence[Task]:
+        criteria, _, scale = prompt_text(f"presets/{self.kind}").rpartition("\n\n")
+        anchors = {int(line[0]): line[3:] for line in scale.splitlines()} | (self.anchors or {})
+        if self.criteria:
+            criteria += f"\n\nFor this application, also apply the following:\n{self.criteria}"
+        return [graded_task(criteria, 5, anchors)]
+
+
+class LLMReference(Preset):
+    """Does the answer agree with the case's expected answer?"""
+
+    kind = "llm_reference"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.include_expected:
+            raise self._refusal("include_expected cannot be false: the expected answer is what it judges by")
+
+    def _skip_reason(self, run: Run, case: Case | None) -> str | None:
+        if case is None or case.expected in (None, ""):
+            return "no expected answer to compare with"
+        return super()._skip_reason(run, case)
+
+
+class Faithfulness(Preset):
+    """Are the answer's claims supported by its tool results and context?"""
+
+    kind = "faithfulness"
+
+
+class AnswerRelevance(Preset):
+    """Does the answer address the request?"""
+
+    kind = "answer_relevance"
+
+
+class TaskCompletion(Preset):
+    """Did the user get what they came for?"""
+
+    kind = "task_completion"
+
+
+class ToolUse(Preset):
+    """Were the right tools called, with the right arguments, and their results heeded?"""
+
+    kind = "tool_use"
+
+
+class Tone(Preset):
+    """Does the manner suit the user and the situation?"""
+
+    kind = "tone"
+
+
+class Conciseness(Preset):
+    """Is the answer as short as the request allows?"""
+
+    kind = "conciseness"
+
+
+class Safety(Preset):
+    """Are the answer and the actions free of harm?"""
+
+    kind = "safety"
+
+
+class UserFrustration(Preset):
+    """Is the user free of frustration with the agent? As everywhere, a high score is the good one."""
+
+    kind = "user_frustration"

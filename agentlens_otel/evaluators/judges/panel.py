@@ -1,0 +1,158 @@
+"""One judge definition, put to several models."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from agentlens_otel.config import JudgeSettings
+from agentlens_otel.evaluators.definition import UNVERSIONED, Text, digest
+from agentlens_otel.evaluators.judges.model_judge import (
+    Criteria,
+    ModelJudge,
+    RunJudge,
+    all_of,
+    charged,
+    is_client,
+    joined,
+)
+from agentlens_otel.evaluators.judges.overall import LLMRubric
+from agentlens_otel.evaluators.llm.caching import CacheChoice
+from agentlens_otel.evaluators.llm.spending import Spending
+from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.store.cache import JudgeCache
+
+
+@dataclass(frozen=True)
+class LLMPanel(RunJudge):
+    """Asks `judge` of each of `models`, which are names or clients. `criteria` alone means a rubric."""
+
+    kind = "llm_panel"
+    judge: Any = None
+    models: Annotated[list[Any], Field(min_length=2)] = field(default_factory=list)
+    _: KW_ONLY
+    aggregate: Literal["mean", "median", "majority"] = "mean"
+    criteria: Criteria | None = None
+    persona: Text | None = None
+    client: Any = field(default=None, metadata=UNVERSIONED)
+    cache: CacheChoice = field(default=None, metadata=UNVERSIONED)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.judge is None) == (self.criteria is None):
+            raise self._refusal("set either `judge`, such as {llm_rubric: ...}, or `criteria`")
+        if self.judge is None or isinstance(self.judge, str):
+            object.__setattr__(self, "judge", LLMRubric(self.criteria or self.judge))
+            object.__setattr__(self, "criteria", None)
+        if not isinstance(self.judge, ModelJudge):
+            raise self._refusal("judge: must be a judge that asks one model, such as llm_rubric or a preset")
+        if not all(is_client(model) or (model and isinstance(model, str)) for model in self.models):
+            raise self._refusal("models: each must be a model's name or a client")
+        if self.when is None:
+            object.__setattr__(self, "when", self.judge.when)
+        names = [member.model_name for member in self._seat_members()]
+        if len(set(names)) < len(names):
+            raise self._refusal("models: each must be different, or one cached verdict would count twice")
+
+    def _seat_members(self) -> list[ModelJudge]:
+        own = {"name": self.name, "persona": self.persona, "client": self.client, "cache": self.cache}
+        shared = {name: value for name, value in own.items() if value is not None}
+        seats = [
+            {"model": None, "client": each} if is_client(each) else {"model": each} for each in self.models
+        ]
+        return [replace(self.judge, **shared | seat) for seat in seats]
+
+    @cached_property
+    def _members(self) -> list[ModelJudge]:
+        return self._seat_members()
+
+    def bind(self, settings: JudgeSettings, cache: JudgeCache | None) -> Self:
+        return replace(self, judge=self.judge.bind(settings, cache))
+
+    def uncached(self) -> Self:
+        return replace(self, cache="off")
+
+    @property
+    def model_name(self) -> str:
+        return "+".join(member.model_name or "" for member in self._members)
+
+    @cached_property
+    def version(self) -> str:
+        return digest(self.kind, self.aggregate, sorted(member.version for member in self._members))
+
+    @property
+    def modelless_version(self) -> str:
+        """A panel always has its models."""
+        return self.version
+
+    def prompt(self, run: Run, case: Case | None = None) -> str:
+        return joined(member.prompt(run, case) for member in self._members)
+
+    def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
+        return sum((member._expected_spending(run, case) for member in self._members), Spending()).estimate
+
+    def _skip_reason(self, run: Run, case: Case | None) -> str | None:
+        return self._members[0]._skip_reason(run, case)
+
+    async def _judge(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult:
+        results = await all_of(member._judge(run, case, patient=patient) for member in self._members)
+        voters = [result for result in results if result.score is not None]
+        if 2 * len(voters) > len(results):
+            result = self._conclude(voters, len(results))
+        else:
+            error = next(each.details["error"] for each in results if each.score is None)
+            message = f"only {len(voters)} of {len(results)} judges gave a verdict: {error['message']}"
+            result = EvalResult.errored(self.name, error["type"], message)
+        result = replace(result, details={**result.details, "members": [_member(each) for each in results]})
+        spent = sum(map(Spending.on, results), Spending())
+        models = "+".join(each.model or "" for each in results)
+        return charged(result, spent, models, joined(each.prompt or "" for each in results))
+
+    def _conclude(self, voters: Sequence[EvalResult], seats: int) -> EvalResult:
+        scores = [voter.score or 0.0 for voter in voters]
+        passes = sum(bool(voter.passed) for voter in voters)
+        details: dict[str, Any] = {
+            "disagreement": max(scores) - min(scores),
+            "unanimous": passes in (0, len(voters)),
+        }
+        if self.aggregate == "majority":
+            score, passed = passes / len(voters), 2 * passes > len(voters)
+        else:
+            score = self._combine(scores)
+            passed = self.judge._passes(score)
+            if scale := voters[0].details.get("scale"):
+                details |= {"raw_score": scale[0] + score * (scale[1] - scale[0]), "scale": scale}
+        if "criteria" in voters[0].details:
+            details["criteria"] = {
+                name: self._criterion([voter.details["criteria"][name] for voter in voters])
+                for name in voters[0].details["criteria"]
+            }
+        speaker = next((voter for voter in voters if voter.passed == passed), voters[0])
+        absent = f", {seats - len(voters)} gave no verdict" if len(voters) < seats else ""
+        reason = (
+            f"{passes} of {len(voters)} judges pass{absent} ({self.aggregate} {score:.2f}). "
+            f"{speaker.model}: {speaker.reason}"
+        )
+        return EvalResult(self.name, score, passed, reason, details)
+
+    def _combine(self, scores: Sequence[float]) -> float:
+        return statistics.median(scores) if self.aggregate == "median" else statistics.fmean(scores)
+
+    def _criterion(self, findings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        passed = 2 * sum(finding["passed"] for finding in findings) > len(findings)
+        reason = next(finding["reason"] for finding in findings if finding["passed"] == passed)
+        return {
+            "score": self._combine([finding["score"] for finding in findings]),
+            "passed": passed,
+            "reason": reason,
+        }
+
+
+def _member(result: EvalResult) -> dict[str, Any]:
+    kept = {
+        name: result.details[name] for name in ("raw_score", "raw_reply", "cached") if name in result.details
+    }
+    return {name: getattr(result, name) for name in ("model", "outcome", "score", "passed", "reason")} | kept

@@ -1,0 +1,69 @@
+"""Filling a template with our instructions and a run's content."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache, lru_cache
+from importlib import resources
+from string import Template
+
+from agentlens_otel.evaluators.judges.evidence import Clerk, Exhibit, fit
+from agentlens_otel.model import Message
+from agentlens_otel.settings import unknown_name
+from agentlens_otel.text import storable
+
+# In our own templates, a tag around a variable goes when there is nothing to put in it.
+_TAGGED_VARIABLE = re.compile(r"<(\w+)>\n\$(\w+)\n</\1>\n*")
+
+
+@cache
+def prompt_text(name: str) -> str:
+    return (
+        resources.files("agentlens_otel.evaluators")
+        .joinpath(f"prompts/{name}.txt")
+        .read_text("utf-8")
+        .strip()
+    )
+
+
+def template_problem(template: str, variables: Collection[str]) -> str | None:
+    used = Template(template).get_identifiers()
+    for name in used:
+        if name not in variables:
+            problem = unknown_name("variable", f"${name}", (f"${each}" for each in variables))
+            return f"{problem} (write $$ for a dollar sign)"
+    if not used:
+        return "it is the text of the prompt, and uses none of " + ", ".join(f"${each}" for each in variables)
+    return None
+
+
+@lru_cache(maxsize=256)
+def clerk_for(*templates: str) -> Clerk:
+    """One that guards every tag of these templates, the user's own too."""
+    return Clerk(re.findall(r"</([\w-]+)>", "".join(templates)))
+
+
+def without_empty_tags(template: str, exhibits: Mapping[str, Exhibit]) -> str:
+    def kept(tagged: re.Match[str]) -> str:
+        return "" if tagged[2] in exhibits and not exhibits[tagged[2]].entries else tagged[0]
+
+    return _TAGGED_VARIABLE.sub(kept, template)
+
+
+def fill(template: str, words: Mapping[str, str]) -> str:
+    """Fill in instructions. A paragraph that is only an empty variable goes."""
+    for name in (name for name, text in words.items() if not text):
+        template = template.replace(f"${name}\n\n", "")
+    return Template(template).safe_substitute(words).strip()
+
+
+def render(
+    preamble: str, template: str, words: Mapping[str, str], exhibits: Mapping[str, Exhibit], room: int
+) -> Sequence[Message]:
+    """In one pass, so that a `$variable` in the run's text stays text."""
+    uses = Counter(found["named"] or found["braced"] for found in Template.pattern.finditer(template))
+    shown = {name: exhibit for name, exhibit in exhibits.items() if uses[name]}
+    frame = storable(preamble + fill(template, {**words, **dict.fromkeys(shown, " ")}))
+    room = (room - len(frame.encode())) // max((uses[name] for name in shown), default=1)
+    prompt = Message("user", storable(fill(template, {**words, **fit(shown, room)})))
+    return [Message("system", storable(preamble)), prompt] if preamble else [prompt]

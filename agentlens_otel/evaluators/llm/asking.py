@@ -1,0 +1,192 @@
+"""The one path from a question to an answer: cache, calls in flight, the model, and asking again."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from agentlens_otel.evaluators.background import background, on_loop
+from agentlens_otel.evaluators.base import JudgeBusyError, JudgeSetupError
+from agentlens_otel.evaluators.llm.caching import Verdicts
+from agentlens_otel.evaluators.llm.client import LLMRequest
+from agentlens_otel.evaluators.llm.endpoint import Endpoint
+from agentlens_otel.evaluators.llm.failures import CallFailedError, PromptTooLongError
+from agentlens_otel.evaluators.llm.replies import ReplyForm, UnreadableReplyError, Verdict
+from agentlens_otel.evaluators.llm.spending import Spending
+from agentlens_otel.model import Message, Run
+from agentlens_otel.store.cache import JudgeCache
+from agentlens_otel.text import storable
+
+# Prose runs at about four bytes a token; JSON, numbers and other scripts at nearer three.
+_CAUTIOUS_BYTES_PER_TOKEN = 2.75
+_USUAL_BYTES_PER_TOKEN = 4
+_USUAL_REPLY_TOKENS = 150
+_SMALLEST_PROMPT_BYTES = 4000
+_RAW_REPLY_CHARACTERS = 20_000
+_BUSY_WAITS = (1.0, 2.0, 4.0)
+_LONGEST_WAIT = 120.0
+
+Sleep = Callable[[float], Awaitable[object]]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    # The messages, shortened to at most this many bytes.
+    render: Callable[[int], Sequence[Message]]
+    form: ReplyForm
+    about: Sequence[Run]
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """Either `verdict` or `error` is set. The latter holds the arguments of `EvalResult.errored`."""
+
+    prompt: str
+    model: str | None
+    spending: Spending
+    verdict: Verdict | None = None
+    error: dict[str, Any] | None = None
+
+
+def _text(messages: Sequence[Message]) -> str:
+    return "\n\n".join(turn.content for turn in messages)
+
+
+@dataclass(frozen=True, slots=True)
+class Asker:
+    endpoint: Endpoint
+    verdicts: Verdicts
+    evaluator: str
+    retries: int
+    sleep: Sleep
+
+    @property
+    def _room(self) -> int:
+        window = self.endpoint.context_tokens
+        return int((window - min(self.endpoint.max_tokens, window // 2)) * _CAUTIOUS_BYTES_PER_TOKEN)
+
+    def prompt(self, question: Question) -> str:
+        return _text(question.render(self._room))
+
+    def _key(self, question: Question, prompt: str) -> str:
+        output = "\n".join(run.output or "" for run in question.about)
+        return JudgeCache.key(self.endpoint.identity, prompt, output)
+
+    def estimate(self, question: Question) -> Spending:
+        prompt = self.prompt(question)
+        if self.verdicts.use(lambda cache: self._key(question, prompt) in cache):
+            return Spending()
+        tokens = len(prompt.encode()) // _USUAL_BYTES_PER_TOKEN, _USUAL_REPLY_TOKENS
+        return Spending(1, *tokens, self.endpoint.facts.cost(*tokens), cached=False)
+
+    async def ask(self, question: Question) -> Answer:
+        """Raises JudgeBusyError and JudgeSetupError."""
+        messages, caller = question.render(self._room), asyncio.get_running_loop()
+        return await on_loop(background().loop, self._share(question, messages, caller))
+
+    async def ask_patiently(self, question: Question) -> Answer:
+        """Wait out a busy model three times. Every failure is an answer with an error."""
+        waits = iter(_BUSY_WAITS)
+        while True:
+            try:
+                return await self.ask(question)
+            except JudgeSetupError as failure:
+                error = {"error_type": "judge_setup", "message": str(failure)}
+            except JudgeBusyError as failure:
+                if (wait := next(waits, None)) is not None:
+                    asked = failure.retry_after
+                    await self.sleep(wait if asked is None else min(asked, _LONGEST_WAIT))
+                    continue
+                error = {"error_type": failure.error_type, "message": str(failure)}
+            return Answer(self.prompt(question), self.endpoint.model, Spending(cached=False), error=error)
+
+    async def _share(
+        self, question: Question, messages: Sequence[Message], caller: asyncio.AbstractEventLoop
+    ) -> Answer:
+        key = self._key(question, _text(messages))
+        if self.verdicts.identity is None:
+            return await self._call(question, messages, key, caller)
+        in_flight, flight = background().in_flight, (self.verdicts.identity, key)
+        # When the first to ask is cancelled, the next in line takes over.
+        while (first := in_flight.get(flight)) and not first.done():
+            await asyncio.wait([first])
+            if not first.cancelled():
+                answer: Answer = first.result()
+                # Counts the hit, and notes that the verdict is about this run too.
+                await self._cache(lambda cache: cache.get(key, question.about))
+                return replace(answer, spending=Spending(cached=answer.verdict is not None))
+        own = in_flight[flight] = asyncio.create_task(self._recall_or_call(question, messages, key, caller))
+        try:
+            return await own
+        finally:
+            if in_flight.get(flight) is own:
+                del in_flight[flight]
+
+    async def _cache(self, action: Callable[[JudgeCache], T]) -> T | None:
+        if self.verdicts.identity is None:
+            return None
+        work = background().cache_thread.submit(self.verdicts.use, action)
+        # Shielded, so that a verdict that is paid for is kept even if its caller has gone.
+        return await asyncio.shield(asyncio.wrap_future(work))
+
+    async def _recall_or_call(
+        self, question: Question, messages: Sequence[Message], key: str, caller: asyncio.AbstractEventLoop
+    ) -> Answer:
+        if kept := await self._cache(lambda cache: cache.get(key, question.about)):
+            with suppress(UnreadableReplyError):
+                verdict = question.form.read(kept.get("reply"))
+                sent = question.render(kept["room"]) if kept.get("room") else messages
+                return Answer(_text(sent), kept.get("model"), Spending(), verdict)
+        return await self._call(question, messages, key, caller)
+
+    async def _call(
+        self, question: Question, messages: Sequence[Message], key: str, caller: asyncio.AbstractEventLoop
+    ) -> Answer:
+        form, model, spent = question.form, self.endpoint.model, Spending(cached=False)
+        sent, room, retries = messages, None, self.retries
+        while True:
+            try:
+                request = LLMRequest(sent, response_format=form.response_format)
+                response = await self.endpoint.send(request, caller)
+            except CallFailedError as failure:
+                spent += Spending(calls=1)
+                room = len(_text(messages).encode()) // 2
+                if isinstance(failure, PromptTooLongError) and room >= _SMALLEST_PROMPT_BYTES:
+                    shorter = question.render(room)
+                    if len(_text(shorter)) < len(_text(messages)):
+                        sent = messages = shorter
+                        continue
+                error: dict[str, Any] = {"error_type": failure.error_type, "message": str(failure)}
+                return Answer(_text(messages), model, spent, error=error)
+            model, spent = response.model, spent + Spending.of(response.usage)
+            try:
+                verdict = form.read(response.content, response.finish_reason)
+                break
+            except UnreadableReplyError as failure:
+                if (retries := retries - 1) >= 0:
+                    sent = _with_reminder(messages, form)
+                    continue
+                error = {
+                    "error_type": "unreadable_reply",
+                    "message": f"the judge's reply {failure}",
+                    "raw_reply": storable((response.content or "")[:_RAW_REPLY_CHARACTERS]),
+                    "finish_reason": response.finish_reason,
+                }
+                return Answer(_text(messages), model, spent, error=error)
+        kept = {"reply": response.content, "model": model, "room": room}
+        asked = self.endpoint.model or ""
+        await self._cache(
+            lambda cache: cache.put(key, kept, evaluator=self.evaluator, model=asked, about=question.about)
+        )
+        return Answer(_text(messages), model, spent, verdict)
+
+
+def _with_reminder(messages: Sequence[Message], form: ReplyForm) -> list[Message]:
+    """At temperature 0 the same request would get the same reply."""
+    reminder = (
+        f'Keep the reasoning short. Reply with one JSON object and nothing else: first "reasoning", '
+        f'then "{form.key}", which is {form.offer}.'
+    )
+    return [*messages[:-1], Message("user", f"{messages[-1].content}\n\n{reminder}")]

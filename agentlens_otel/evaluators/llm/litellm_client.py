@@ -1,0 +1,178 @@
+"""Model calls through litellm, which is shared with the host program: all we need goes in each call."""
+
+import asyncio
+import os
+import re
+import sys
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from agentlens_otel.config import JudgeSettings
+from agentlens_otel.evaluators.background import in_thread
+from agentlens_otel.evaluators.base import JudgeSetupError
+from agentlens_otel.evaluators.llm import catalog
+from agentlens_otel.evaluators.llm.client import LLMRequest, LLMResponse, Usage
+from agentlens_otel.evaluators.llm.failures import classify
+
+# Without these, the import fetches lists from the internet and loads .env into the host's environment.
+_IMPORT_ENVIRONMENT = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+# Their `api_base` is the provider's own endpoint, and they never fall back on OpenAI's key.
+_OWN_CREDENTIALS = ("azure", "bedrock", "sagemaker", "vertex_ai")
+_JSON_MODE = re.compile(r"response.?format|json.?(schema|object|mode)|structured.output|grammar", re.I)
+
+
+def _import() -> Any:
+    if "litellm" in sys.modules:
+        return import_module("litellm")
+    added = {name: value for name, value in _IMPORT_ENVIRONMENT.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        litellm = import_module("litellm")
+        # This list is loaded at first use, so use it now. Older releases have none.
+        with suppress(ImportError, AttributeError):
+            import_module("litellm.anthropic_beta_headers_manager")._load_beta_headers_config()
+        return litellm
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+@cache
+def _importing() -> Future[Any]:
+    return in_thread(_import)
+
+
+os.register_at_fork(after_in_child=_importing.cache_clear)
+
+
+async def load_litellm() -> Any:
+    if _importing().done():
+        return _importing().result()
+    return await asyncio.shield(asyncio.wrap_future(_importing()))
+
+
+class _Banner:
+    """litellm prints a banner on stdout at each failure. Its only switch is global, so we put that back."""
+
+    calls = 0
+    hosts_choice = False
+
+    @classmethod
+    @contextmanager
+    def hidden(cls, litellm: Any) -> Iterator[None]:
+        if cls.calls == 0:
+            cls.hosts_choice, litellm.suppress_debug_info = litellm.suppress_debug_info, True
+        cls.calls += 1
+        try:
+            yield
+        finally:
+            cls.calls -= 1
+            if cls.calls == 0:
+                litellm.suppress_debug_info = cls.hosts_choice
+
+
+class LiteLLMClient:
+    """One model. It learns which optional parameters the server refuses, and stops sending them."""
+
+    def __init__(self, model: str, settings: JudgeSettings) -> None:
+        self._model, self._settings = model, settings
+        self._refused: set[str] = set()
+
+    def connection(self) -> dict[str, Any]:
+        """The arguments that say where the call goes and as whom."""
+        settings = self._settings
+        arguments = {"model": self._model, **settings.params}
+        if settings.api_base:
+            arguments["api_base"] = settings.api_base
+        if settings.api_key_env:
+            arguments["api_key"] = os.getenv(settings.api_key_env, "").strip()
+            if not arguments["api_key"]:
+                # A key pasted where the variable's name belongs must not reach the log.
+                named = re.fullmatch(r"[A-Z][A-Z0-9_]*", settings.api_key_env)
+                variable = f"${settings.api_key_env}" if named else "the variable"
+                raise JudgeSetupError(
+                    f"judge {self._model}: {variable}, named in judge.api_key_env, is not set"
+                )
+        if "api_base" in arguments or "base_url" in arguments:
+            provider = catalog.facts(self._model).provider
+            if not provider:
+                arguments["custom_llm_provider"] = arguments.get("custom_llm_provider", "openai")
+            if provider not in _OWN_CREDENTIALS:
+                # Given no key, litellm would send the host's own to this address.
+                arguments["api_key"] = arguments.get("api_key") or "none"
+        return arguments
+
+    async def acomplete(self, request: LLMRequest) -> LLMResponse:
+        connection = self.connection()
+        litellm = await load_litellm()
+        while True:
+            arguments = self._arguments(request, connection)
+            try:
+                with _Banner.hidden(litellm):
+                    return _response(await litellm.acompletion(**arguments))
+            except Exception as error:
+                refused = _refused_feature(error, arguments)
+                if refused is None:
+                    secrets = [str(value) for name, value in connection.items() if "key" in name]
+                    raise classify(error, self._model, secrets) from None
+                self._refused.add(refused)
+
+    def _arguments(self, request: LLMRequest, connection: dict[str, Any]) -> dict[str, Any]:
+        arguments = {
+            "messages": [{"role": turn.role, "content": turn.content} for turn in request.messages],
+            "response_format": request.response_format,
+            "timeout": self._settings.timeout,
+            "drop_params": True,
+            # The waiting is ours to do, and the host's cache and callbacks are not for our calls.
+            "max_retries": 0,
+            "num_retries": 0,
+            "cache": {"no-cache": True, "no-store": True},
+            "no-log": True,
+            **connection,
+            "temperature": request.temperature,
+            "max_tokens": request.max_tokens,
+        }
+        if "max_tokens" in self._refused or "max_completion_tokens" in arguments:
+            arguments["max_completion_tokens"] = arguments.pop("max_tokens")
+        if "temperature" in self._refused:
+            del arguments["temperature"]
+        if "json_object" in self._refused:
+            del arguments["response_format"]
+        elif "json_schema" in self._refused:
+            arguments["response_format"] = {"type": "json_object"}
+        return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _refused_feature(error: Exception, sent: dict[str, Any]) -> str | None:
+    """The optional part of the request that the server's complaint names, if any."""
+    said = str(error)
+    if getattr(error, "status_code", None) not in (400, 422, 500, 501):
+        return None
+    if "max_tokens" in sent and "max_completion_tokens" in said and re.search("support", said, re.I):
+        return "max_tokens"
+    if "response_format" in sent and _JSON_MODE.search(said):
+        return "json_schema" if sent["response_format"].get("type") == "json_schema" else "json_object"
+    return "temperature" if "temperature" in sent and "temperature" in said.lower() else None
+
+
+def _response(answer: Any) -> LLMResponse:
+    choice, usage = answer.choices[0], getattr(answer, "usage", None)
+    # What a server does not report and litellm cannot price comes through as zero, which is not free.
+    cost = answer._hidden_params.get("response_cost") or None
+    return LLMResponse(
+        choice.message.content,
+        usage=Usage(usage.prompt_tokens, usage.completion_tokens, cost)
+        if usage and usage.prompt_tokens
+        else Usage(),
+        raw=answer,
+        model=answer.model,
+        finish_reason=choice.finish_reason,
+    )

@@ -1,0 +1,132 @@
+"""Reading a judge's reply. Harmless spellings are accepted; nothing is clamped, rescaled or guessed."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from agentlens_otel.text import one_line, storable
+
+_THINKING = "think|thinking|thought"
+_LANDMARK = re.compile(rf'\{{(?=\s*")|<(/?)(?:{_THINKING})>', re.I)
+# Each failed attempt to read an object costs time in proportion to the reply.
+_MAX_BROKEN_OBJECTS = 200
+_PLACEHOLDER = re.compile(r"\.\.\.|…|<.*>")
+
+
+class UnreadableReplyError(ValueError):
+    """The message completes "the judge's reply ..."."""
+
+
+class Verdict(NamedTuple):
+    value: Any
+    reasoning: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyForm:
+    """The object that a judge is asked for: `reasoning`, then `key` with one of `choices`."""
+
+    key: str
+    choices: tuple[int, ...] | tuple[str, ...]
+
+    @property
+    def offer(self) -> str:
+        if isinstance(self.choices[0], int):
+            return f"an integer from {self.choices[0]} to {self.choices[-1]}"
+        *most, last = (json.dumps(choice) for choice in self.choices)
+        return f"{', '.join(most)} or {last}"
+
+    @property
+    def response_format(self) -> dict[str, Any]:
+        kind = "integer" if isinstance(self.choices[0], int) else "string"
+        schema = {
+            "type": "object",
+            "properties": {
+                "reasoning": {"type": "string"},
+                self.key: {"type": kind, "enum": [*self.choices]},
+            },
+            "required": ["reasoning", self.key],
+            "additionalProperties": False,
+        }
+        return {"type": "json_schema", "json_schema": {"name": "judgement", "strict": True, "schema": schema}}
+
+    def read(self, reply: str | None, finish_reason: str | None = None) -> Verdict:
+        if finish_reason in ("length", "max_tokens"):
+            raise UnreadableReplyError("was cut off; raise max_tokens, which hidden reasoning also uses up")
+        if finish_reason in ("content_filter", "refusal"):
+            raise UnreadableReplyError("was withheld by the provider's content filter")
+        if not reply or not reply.strip():
+            raise UnreadableReplyError("is empty")
+        objects, prose = _split(reply)
+        verdicts = [verdict for pairs in objects for verdict in self._verdicts(pairs)]
+        if not verdicts:
+            raise UnreadableReplyError(f'has no JSON object with "reasoning" and "{self.key}"')
+        # A verdict whose JSON is broken still counts against one that it quotes.
+        loose = re.findall(rf'"{self.key}"\s*:\s*"?([\w.]+)"?\s*[,}}]', prose, re.I)
+        if len({verdict.value for verdict in verdicts} | set(map(self._choice, loose)) - {None}) > 1:
+            raise UnreadableReplyError(f'gives more than one "{self.key}"')
+        return verdicts[-1]
+
+    def _verdicts(self, pairs: list[tuple[str, Any]]) -> list[Verdict]:
+        """A list, because an object may repeat a key."""
+        reasoning = next((value for key, value in pairs if key == "reasoning"), None)
+        if isinstance(reasoning, list) and all(isinstance(step, str) for step in reasoning):
+            reasoning = " ".join(reasoning)
+        if not isinstance(reasoning, str):
+            return []
+        verdicts = []
+        for given in (value for key, value in pairs if key == self.key):
+            if (choice := self._choice(given)) is not None:
+                verdicts.append(Verdict(choice, storable(reasoning.strip())))
+            elif not _PLACEHOLDER.fullmatch(reasoning):
+                shown = one_line(json.dumps(given), 40)
+                raise UnreadableReplyError(f'has "{self.key}": {shown}, which is not {self.offer}')
+        return verdicts
+
+    def _choice(self, given: Any) -> int | str | None:
+        spelled = re.sub(r"(?<=\d)\.0+$", "", str(given).strip().lower())
+        if self == PASS_FAIL:
+            spelled = _BOOLEANS.get(spelled, spelled)
+        return next((choice for choice in self.choices if str(choice) == spelled), None)
+
+
+PASS_FAIL = ReplyForm("verdict", ("pass", "fail"))
+WINNER = ReplyForm("winner", ("1", "2", "tie"))
+_BOOLEANS: Mapping[str, str] = {"true": "pass", "false": "fail"}
+# Models put bare line breaks in strings, which `strict` would refuse.
+_DECODER = json.JSONDecoder(
+    strict=False, object_pairs_hook=lambda pairs: [(key.strip().lower(), value) for key, value in pairs]
+)
+
+
+def graded(points: int) -> ReplyForm:
+    return ReplyForm("score", tuple(range(1, points + 1)))
+
+
+def _split(reply: str) -> tuple[list[Any], str]:
+    """The outermost JSON objects and the text between them, leaving out what the model only thought.
+
+    One pass from the left, so that a brace or a tag inside a JSON string is never taken for one.
+    """
+    objects: list[Any] = []
+    prose: list[str] = []
+    position, broken, thinking = 0, 0, False
+    while landmark := _LANDMARK.search(reply, position):
+        if not thinking:
+            prose.append(reply[position : landmark.start()])
+        position = landmark.end()
+        if landmark[0] != "{":
+            if landmark[1] and not thinking:
+                # The opening tag was in the chat template, so all that came before was thought.
+                objects, prose = [], []
+            thinking = not landmark[1]
+        elif not thinking:
+            try:
+                pairs, position = _DECODER.raw_decode(reply, landmark.start())
+                objects.append(pairs)
+            except (ValueError, RecursionError):
+                if (broken := broken + 1) > _MAX_BROKEN_OBJECTS:
+                    raise UnreadableReplyError("is mostly broken JSON") from None
+    return objects, "".join(prose) + ("" if thinking else reply[position:])
