@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from agentlens_otel.dialects.conversation import Conversation, without_task_wrapper
@@ -11,6 +10,7 @@ from agentlens_otel.dialects.dialect import Field, Role
 from agentlens_otel.dialects.limits import length_limit, marked
 from agentlens_otel.dialects.messages import Call, Turn, read_model_turns, read_turns, text_of
 from agentlens_otel.dialects.model_calls import ModelCall, found
+from agentlens_otel.dialects.once import once
 from agentlens_otel.dialects.payloads import (
     answer_in,
     final_text,
@@ -94,9 +94,10 @@ class Content:
 
     def _lost_content(self, limited: Sequence[SpanView]) -> bool:
         """A count limit drops whole attributes, and a length limit may fall between two messages."""
-        return any(view.span.dropped_attributes and view.role for view in self._views) or any(
-            is_cut_json(view.get("input")) or is_cut_json(view.get("output")) for view in limited
-        )
+        recorded = [conversation.recorded for conversation in self._read.values()]
+        recorded += [value for view in limited for value in (view.get("input"), view.get("output"))]
+        dropped = any(view.span.dropped_attributes and view.role for view in self._views)
+        return dropped or any(map(is_cut_json, recorded))
 
     def _noting(self, field: str, sourced: Sourced | None) -> str | None:
         if sourced is None:
@@ -110,7 +111,7 @@ class Content:
             self._read[key] = _conversation(call, field)
         return self._read[key]
 
-    @cached_property
+    @once
     def _opening(self) -> Conversation:
         """What the model was sent when the current request was new."""
         sent = (self._messages(call, "input") for call in main_calls(self._calls))
@@ -125,19 +126,23 @@ class Content:
                 return last
         return first
 
-    @cached_property
+    @once
     def _prompt(self) -> str:
         prompt = self._opening.prompt()
         return "" if is_python_object(prompt) else prompt
 
-    @cached_property
+    @once
+    def _is_one_conversation(self) -> bool:
+        return any(self._opening.is_continued_by(view.get("input")) for view in self._last)
+
+    @once
     def _agents(self) -> list[SpanView]:
         """The heads, then the agent spans inside them."""
         heads = set(self._heads)
         inner = [view for view in self._views if view.role is Role.AGENT and not view.aside]
         return self._heads + [view for view in inner if view not in heads]
 
-    @cached_property
+    @once
     def request(self) -> Sourced | None:
         prompt = self._prompt
 
@@ -153,7 +158,7 @@ class Content:
             return inner
         if prompt:
             return self._question_in_template() or (without_task_wrapper(prompt), self._opening.origin)
-        return found(self._heads[:1], "input", lambda value: structured_text(unwrap_call(value)))
+        return found(self._heads[:1], "input", _whole_structure)
 
     def _question_in_template(self) -> Sourced | None:
         """A prompt filled from a retrieval holds the query that was searched for, and that is the request."""
@@ -190,11 +195,11 @@ class Content:
             inner = sorted(self._agents, key=lambda view: -view.span.end_ns)[:3]
             if stated := found(inner, "output", declared):
                 return stated
-        return found(closing, "output", lambda value: structured_text(unwrap_call(value)))
+        return found(closing, "output", _whole_structure)
 
     def _system(self) -> Sourced | None:
         """The instructions of the agent that answered, and what a template put around the request."""
-        sent = self._messages(self._last, "input")
+        sent = self._opening if self._is_one_conversation else self._messages(self._last, "input")
         stated = found([*self._last, *self._heads], "system", _instructions)
         text, origin = stated or (sent.system(), sent.origin)
         request = self.request[0].strip() if self.request else ""
@@ -208,7 +213,7 @@ class Content:
         stated = found(self._heads[:1], "input", lambda value: read_turns(unwrap_call(value), "user") or None)
         return Conversation(*stated).history() if stated else []
 
-    @cached_property
+    @once
     def _context(self) -> list[str]:
         passages: list[str] = []
         retrievals = [(view,) for view in self._views if view.role is Role.RETRIEVAL]
@@ -225,7 +230,7 @@ class Content:
             self.origins.setdefault("context", origin)
         return list(dict.fromkeys(passages))
 
-    @cached_property
+    @once
     def _tool_calls(self) -> list[Call]:
         requested: list[Call] = []
         for call in self._calls:
@@ -234,9 +239,10 @@ class Content:
                 requested.append(each)
         executed = executed_calls(self._views)
         lacks_spans = len(executed) < len(requested)
-        for call in [self._last, *(self._other_closing_calls() if lacks_spans else ())]:
-            repeated = self._messages(call, "input").since(self._prompt)
-            requested = add_repeated(requested, answered_calls(repeated))
+        closing = [self._last, *(self._other_closing_calls() if lacks_spans else ())]
+        spans_tell_all = requested and not lacks_spans and all(call.result is not None for call in executed)
+        for sent in [self._opening] if spans_tell_all else [self._messages(c, "input") for c in closing]:
+            requested = add_repeated(requested, answered_calls(sent.since(self._prompt)))
         if len(executed) < len(requested):
             flag_failures(requested, self._last)
         if not self._calls and (stated := found(self._heads[-1:], "output", _own_turns)):
@@ -260,6 +266,10 @@ def _conversation(call: Sequence[SpanView], field: Field) -> Conversation:
             if turns := tolerantly(read_model_turns, value, role):
                 return Conversation(turns, view.origin(label), value)
     return _NO_CONVERSATION
+
+
+def _whole_structure(value: Any) -> str | None:
+    return None if is_cut_json(value) else structured_text(unwrap_call(value))
 
 
 def _own_turns(value: Any) -> list[Turn] | None:

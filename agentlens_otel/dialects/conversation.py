@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from agentlens_otel.dialects.decoding import is_cut_json
+from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
 from agentlens_otel.dialects.messages import Turn
 from agentlens_otel.dialects.tool_calls import answered_calls
 from agentlens_otel.model import Message
@@ -12,6 +12,7 @@ from agentlens_otel.text import as_text
 
 # What frameworks say to the model in the user's name.
 _NOT_THE_USER = re.compile(r"\s*(For context:|Observation:|Call id:|Validation feedback:|<tool_response>)")
+_MESSAGE_HOLDERS = frozenset({"messages", "contents", "input", "inputs", "prompt", "args", "kwargs"})
 _TASK_WRAPPER = re.compile(
     r"\s*(?:New task:|Current Task:)\s*(.*?)(?:\n\nThis is the expected criteria.*)?$", re.DOTALL
 )
@@ -32,13 +33,19 @@ class Conversation:
         return None
 
     def prompt(self) -> str:
-        """The user's last message; empty if a limit cut the conversation off before the current one."""
+        """The user's last message. Empty if a limit cut off what followed: it may be an earlier turn's."""
         index = self.request_index()
         if index is None:
             return ""
-        later = self.turns[index + 1 :]
-        answered = any(turn.role == "assistant" and not turn.calls for turn in later)
-        return "" if answered and is_cut_json(self.recorded) else self.turns[index].text
+        text = self.turns[index].text
+        return text if text.endswith(CUT_MARK) or not self._stops_short() else ""
+
+    def _stops_short(self) -> bool:
+        """A request may also be cut after its messages, in the tool definitions."""
+        if not is_cut_json(self.recorded):
+            return False
+        kept = decode(self.recorded)
+        return not isinstance(kept, dict) or next(reversed(kept), "") in _MESSAGE_HOLDERS
 
     def position_of(self, prompt: str) -> int | None:
         """Where the user last said this."""
@@ -46,16 +53,24 @@ class Conversation:
         return max(said, default=None)
 
     def since(self, prompt: str) -> list[Turn]:
+        """The turns of the current request. A sub-agent was asked something else, and that counts instead."""
         index = self.position_of(prompt)
+        if index is None and self._stops_short():
+            return []
         index = self.request_index() if index is None else index
         return self.turns if index is None else self.turns[index + 1 :]
+
+    def is_continued_by(self, recorded: Any) -> bool:
+        """Whether another request is this one with more messages, told without decoding it."""
+        mine = self.recorded
+        return isinstance(mine, str) and isinstance(recorded, str) and recorded.startswith(mine[:-1])
 
     def system(self) -> str:
         return "\n\n".join(dict.fromkeys(turn.text for turn in self.turns if turn.role == "system"))
 
     def history(self) -> list[Message]:
         """Earlier turns, with their tool results: a follow-up answer may rest on those."""
-        earlier = self.turns[: self.request_index() or 0]
+        earlier = self.turns[: self.request_index() or 0] if self.prompt() else self.turns
         answered_calls(earlier)
         history = []
         for turn in earlier:
@@ -64,6 +79,7 @@ class Conversation:
             history += [
                 Message("tool", f"{call.name}({as_text(call.arguments or '')}) -> {as_text(call.result)}")
                 for call in turn.calls
+                if call.name and call.result is not None
             ]
         return history
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from agentlens_otel.dialects.content import Content
-from agentlens_otel.dialects.decoding import decode
 from agentlens_otel.dialects.dialect import Role
 from agentlens_otel.dialects.model_calls import model_calls
 from agentlens_otel.dialects.view import SpanView, tolerantly
@@ -34,7 +33,7 @@ def start_order(view: SpanView) -> tuple[int, int, str]:
 
 def agent_name(view: SpanView) -> str | None:
     name = view.get("agent") if view.role is Role.AGENT else None
-    return None if name is None else str(decode(name))
+    return None if name is None else str(name)
 
 
 def group_runs(by_id: dict[str, SpanView]) -> list[Group]:

@@ -33,6 +33,7 @@ class LazyRun(Run):
         first = heads[0] if heads else views[0]
         span, calls = first.span, model_calls(views)
         service = span.resource.get("service.name")
+        spans = [view.span for view in views]
         run = object.__new__(cls)
         _set(run, "_group", group)
         _set(run, "_calls", calls)
@@ -40,14 +41,14 @@ class LazyRun(Run):
         _set(run, "_origins", {})
         _set(run, "trace_id", trace_id)
         _set(run, "span_id", span.span_id if heads else (first.root or first).span.parent_id)
-        _set(run, "spans", [view.span for view in views])
+        _set(run, "spans", spans)
         _set(run, "service", None if service is None else str(service))
         _set(run, "agent", agent_name(first) or next(filter(None, map(agent_name, views)), None))
         _set(run, "steps", len(calls) or None)
         _set(run, "incomplete", not heads)
         _set(run, "start_ns", span.start_ns)
         _set(run, "end_ns", span.end_ns if len(heads) == 1 else max(v.span.end_ns for v in heads or views))
-        if not any(each.error for each in run.spans):
+        if not [each for each in spans if each.error]:
             _set(run, "error", None)
             _set(run, "span_errors", ())
         return run
@@ -91,7 +92,8 @@ class LazyRun(Run):
         while view is not None and len(maps) < _MAX_ANCESTORS:
             maps.append(view.span.attributes)
             view = view.parent
-        return {"attributes": ChainMap(*maps, (heads or self._group.views)[0].span.resource)}
+        maps.append((heads or self._group.views)[0].span.resource)
+        return {"attributes": ChainMap(*maps)}
 
     def _errors(self) -> dict[str, Any]:
         heads = self._group.heads
@@ -137,7 +139,8 @@ class LazyRun(Run):
 
 
 def _readers(*groups: tuple[Callable[[LazyRun], dict[str, Any]], str]) -> dict[str, Any]:
-    empty, readers = Run(), {}
+    empty = Run()
+    readers: dict[str, Any] = {}
     for read, names in groups:
         defaults = {name: getattr(empty, name) for name in names.split()}
         readers |= dict.fromkeys(defaults, (read, defaults))

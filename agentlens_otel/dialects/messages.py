@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentlens_otel.dialects.decoding import decode, dig, first_of, is_blank, media_placeholder
+from agentlens_otel.dialects.decoding import CUT_MARK, decode, dig, first_of, is_blank, media_placeholder
 from agentlens_otel.text import as_text
 
 _ROLES = {
@@ -99,7 +99,7 @@ def _role(name: Any) -> str | None:
 
 def _type_of(part: dict[str, Any]) -> str:
     kind = part.get("type") or part.get("part_kind") or part.get("block_type")
-    return kind.replace("-", "_") if isinstance(kind, str) else ""
+    return kind.replace("-", "_") if isinstance(kind, str) and not kind.endswith(CUT_MARK) else ""
 
 
 def _unwrap(envelope: dict[str, Any], default_role: str) -> list[Turn]:
@@ -197,7 +197,7 @@ def _part_text(part: dict[str, Any], kind: str) -> Any:
         described = part[name] if isinstance(part.get(name), dict) else part
         medium = first_of(described, "modality", "mime_type", "mimeType", "mediaType", "media_type")
         return media_placeholder(f"{name} {medium}")
-    if kind or part.keys() == {"json"}:
+    if kind or part.keys() <= {"type", "json", "content"}:
         return first_of(part, "content", "json")
     return None if any(key.startswith(("reasoning", "cachePoint")) for key in part) else part or None
 
@@ -209,7 +209,7 @@ def _id(part: dict[str, Any]) -> str | None:
 
 def _name(part: dict[str, Any]) -> str | None:
     found = first_of(part, *_NAME_KEYS)
-    return str(found) if found else None
+    return str(found) if found and not str(found).endswith(CUT_MARK) else None
 
 
 def _call(part: dict[str, Any]) -> Call:

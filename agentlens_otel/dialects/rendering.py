@@ -8,7 +8,7 @@ from rich.text import Text
 from agentlens_otel.dialects.reader import Reader
 from agentlens_otel.model import Run, Span, ToolCall, Trace
 from agentlens_otel.terminal import plain
-from agentlens_otel.text import as_text, one_line
+from agentlens_otel.text import as_text, one_line, printable
 
 _LABEL_WIDTH = 10
 _MAX_TEXT_CHARS = 1500
@@ -44,20 +44,17 @@ def run_lines(run: Run, redacted: Run, reader: Reader) -> Iterator[Text]:
         yield plain(f"  {note}", "yellow")
 
 
-def prompt_lines(run: Run, prompts: Mapping[str, str], reader: Reader) -> Iterator[Text]:
-    yield plain(f"run {run.trace_id} / {run.span_id}", "bold")
-    for name, prompt in prompts.items():
-        yield plain(f"--- {name} ---", "cyan")
-        yield plain(prompt)
-    for note in _notes(run, reader):
-        yield plain(note, "yellow")
+def prompts_text(run: Run, prompts: Mapping[str, str], reader: Reader) -> str:
+    """Unstyled, so that tabs and long lines stay exactly as a judge gets them."""
+    sections = [f"--- {name} ---\n{prompt}" for name, prompt in prompts.items()]
+    return printable("\n".join([f"run {run.trace_id} / {run.span_id}", *sections, *_notes(run, reader), ""]))
 
 
 def _notes(run: Run, reader: Reader) -> Iterator[str]:
     """What keeps a judge from seeing the whole run, and the remedy."""
     if run.unjudgeable == "no_content":
-        yield f"Nothing to judge: the spans hold no request or answer. To capture them, {reader.capture_hint(run)}."
-        yield "If your own attributes hold them, name those under `fields:` in the configuration."
+        yield f"Nothing to judge: content capture is off. To turn it on, {reader.capture_hint(run)}."
+        yield "If your own attributes hold the content, name them under `fields:` in the configuration."
     elif run.unjudgeable:
         cause = "the run failed" if run.error else "it ends in a tool call, or the reply was not recorded"
         yield f"Nothing to judge: there is no final answer ({cause})."

@@ -214,13 +214,14 @@ def test_media_become_placeholders():
 def test_json_cut_anywhere_is_marked_and_never_misread():
     earlier = [said("user", "Hello"), said("assistant", "Good morning")]
     whole = json.dumps([*earlier, said("user", 'Is "Inis Mór" \\ served? 🚢')])
-    answered_at = whole.index("Good morning") + 1
-    for length in range(answered_at, len(whole)):
+    for length in range(whole.index("Hello") + len('Hello"'), len(whole)):
         run = run_of(chat("m", attributes={"gen_ai.input.messages": whole[:length]}))
 
         assert run.cut
         assert "cut by an attribute limit" in f"{run.input} {run.system} {run.history}"
-        assert run.input is None or 'Is "Inis Mór" \\ served? 🚢'.startswith(run.input.removesuffix(CUT_MARK))
+        assert 'Is "Inis Mór" \\ served? 🚢'.startswith(
+            (run.input or "").removesuffix(CUT_MARK.strip()).strip()
+        )
 
 
 def test_plain_text_that_fills_the_limit_is_marked():

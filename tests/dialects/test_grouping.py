@@ -77,6 +77,19 @@ HANDOFF = asks_for("transfer_to_ferries", {})
             id="an orphan joins the turn that holds it",
         ),
         pytest.param([chat("m", "gone"), tool("t", "gone")], {"gone": "m t"}, id="top missing"),
+        pytest.param(
+            [
+                span(
+                    "node",
+                    "gone",
+                    (0, 30),
+                    {"openinference.span.kind": "CHAIN", "metadata": {"langgraph_node": "x"}},
+                ),
+                chat("m", "node"),
+            ],
+            {"gone": "node m"},
+            id="a graph's node is no run of its own",
+        ),
         pytest.param([agent("a", "m"), chat("m", "a")], {"a": "a m"}, id="parent cycle"),
         pytest.param([chat("m", "m")], {"m": "m"}, id="its own parent"),
     ],

@@ -57,15 +57,15 @@ def _prompts(runs: list[Run], config: Config) -> list[dict[str, str]]:
 def _show(
     runs: list[tuple[Run, Run]], prompts: list[dict[str, str]] | None, runless: list[Trace], reader: Reader
 ) -> None:
-    from agentlens_otel.dialects.rendering import prompt_lines, run_lines, runless_lines
+    from agentlens_otel.dialects.rendering import prompts_text, run_lines, runless_lines
     from agentlens_otel.terminal import console, say
 
     out = console()
     for index, (run, redacted) in enumerate(runs):
-        lines = (
-            run_lines(run, redacted, reader) if prompts is None else prompt_lines(run, prompts[index], reader)
-        )
-        out.print(*lines, "", sep="\n", soft_wrap=True)
+        if prompts is None:
+            out.print(*run_lines(run, redacted, reader), "", sep="\n", soft_wrap=True)
+        else:
+            click.echo(prompts_text(run, prompts[index], reader))
     for line in runless_lines(runless, reader):
         say(line)
     if not runs:

@@ -31,8 +31,7 @@ _HINTS_BY_SCOPE = {
     "and export logs as well as traces",
     "gcp.vertex": f"set {_CAPTURE}=SPAN_ONLY and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental",
     "litellm": "set litellm.turn_off_message_logging = False",
-    "autogen": "AutoGen records no content: also instrument the model client, "
-    "for example with opentelemetry-instrumentation-openai",
+    "autogen": "instrument the model client as well, because AutoGen's own spans hold no content",
 }
 
 
@@ -40,9 +39,8 @@ def _role(span: Span) -> Role | None:
     attributes = span.attributes
     operation = attributes.get("gen_ai.operation.name")
     if operation is not None:
-        role = _ROLES.get(operation)
         # Google ADK sums up parallel calls in one more tool span.
-        return Role.STEP if role is None or (role is Role.TOOL and "(merged" in span.name) else role
+        return Role.STEP if "(merged" in span.name else _ROLES.get(operation) or Role.STEP
     if "gen_ai.tool.name" in attributes:
         return Role.TOOL
     if any(key in attributes for key in _MODEL_KEYS):

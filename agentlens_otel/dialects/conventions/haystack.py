@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentlens_otel.dialects.decoding import decode, dig, first_of
+from agentlens_otel.dialects.decoding import decode, dig, first_of, is_cut_json
 from agentlens_otel.dialects.dialect import Derived, Dialect, Role
 from agentlens_otel.model import Event, Span
 
@@ -35,8 +35,10 @@ def _role(span: Span) -> Role:
 def _by_socket(key: str) -> Derived:
     """A pipeline's data is keyed by component, and only then by what it is."""
 
-    def read(span: Span, _: Sequence[Event]) -> dict[str, Any]:
-        components = decode(span.attributes.get(key)) or {}
+    def read(span: Span, _: Sequence[Event]) -> Any:
+        if is_cut_json(recorded := span.attributes.get(key)):
+            return recorded
+        components = decode(recorded) or {}
         merged: dict[str, Any] = {}
         for name, sockets in components.items():
             merged |= sockets if isinstance(sockets, dict) else {name: sockets}

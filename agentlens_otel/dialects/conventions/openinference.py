@@ -18,6 +18,7 @@ _ROLES = {
     "EVALUATOR": Role.GUARD,
 }
 _PRIVATE_METHOD = re.compile(r"\._[a-z]")
+_WORKFLOW_STEP_ARGUMENTS = ('{"ctx":', '{"ev":')
 _NUMBERED_STEP = re.compile(r"Step \d+$")
 
 
@@ -28,14 +29,21 @@ def _role(span: Span) -> Role | None:
         return Role.MODEL if "llm.model_name" in attributes else None
     role = _ROLES.get(kind.upper(), Role.STEP)
     if role is Role.AGENT and span.parent_id is not None:
-        # A graph's nodes end long before the graph does, and must not pass for runs meanwhile.
-        is_node = '"langgraph_node"' in str(attributes.get("metadata")) or _NUMBERED_STEP.match(span.name)
-        return Role.STEP if is_node else role
+        return Role.STEP if _is_inner_step(span) else role
     # A model class's private helpers have its kind but call no model.
     if role is Role.MODEL and _PRIVATE_METHOD.search(span.name):
         replied = "llm.token_count.prompt" in attributes or "llm.output_messages.0.message.role" in attributes
         return role if replied or span.error else Role.STEP
     return role
+
+
+def _is_inner_step(span: Span) -> bool:
+    """The steps of a graph or workflow end long before it does, and must not pass for runs meanwhile."""
+    return (
+        '"langgraph_node"' in str(span.attributes.get("metadata"))
+        or _NUMBERED_STEP.match(span.name) is not None
+        or str(span.attributes.get("input.value")).startswith(_WORKFLOW_STEP_ARGUMENTS)
+    )
 
 
 def _messages(prefix: str, role: str) -> Derived:

@@ -52,7 +52,9 @@ def _otlp(document: dict[str, Any]) -> Iterator[Item]:
         batches = [_with_scopes(batch) if isinstance(batch, dict) else batch for batch in batches]
     traces, span_problems = traces_from_json({"resourceSpans": batches})
     logs, log_problems = logs_from_json(document)
-    yield from (*read_spans(traces), *read_logs(logs), *span_problems, *log_problems)
+    yield from read_spans(traces)
+    yield from read_logs(logs)
+    yield from span_problems + log_problems
 
 
 def _with_scopes(batch: dict[str, Any]) -> dict[str, Any]:
