@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.backend import Backend
 from tests.support.scripted_judge import ScriptedJudge
 
 # litellm must not fetch prices or header lists, or read a developer's .env file.
@@ -25,4 +26,10 @@ def _own_folder_and_environment(tmp_path, monkeypatch):
 @pytest.fixture
 def judge_server():
     with ScriptedJudge() as server:
+        yield server
+
+
+@pytest.fixture
+def backend():
+    with Backend() as server:
         yield server
