@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import Field, dataclass, field, fields, replace
 from functools import cache, cached_property
+from types import GenericAlias
 from typing import Annotated, Any, ClassVar, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, StringConstraints, TypeAdapter, ValidationError
@@ -34,7 +35,7 @@ def _plain(value: Any) -> Any:
         return value.version
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
-    if callable(value) or type(value).__repr__ is object.__repr__:
+    if callable(value) or " at 0x" in repr(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
     return repr(value)
 
@@ -42,7 +43,8 @@ def _plain(value: Any) -> Any:
 @cache
 def _adapters(owner: type) -> dict[str, TypeAdapter[Any]]:
     hints = get_type_hints(owner, include_extras=True)
-    return {each.name: TypeAdapter(list[hints[each.name]], config=_RULES) for each in parameters(owner)}  # type: ignore[valid-type]
+    lists: dict[str, Any] = {each.name: GenericAlias(list, hints[each.name]) for each in parameters(owner)}
+    return {name: TypeAdapter(hint, config=_RULES) for name, hint in lists.items()}
 
 
 def parameters(owner: Any) -> Iterator[Field[Any]]:
@@ -59,7 +61,8 @@ class Definition:
     name: str = field(default="", metadata=UNVERSIONED)
 
     def __post_init__(self) -> None:
-        for name, adapter in _adapters(type(self)).items():
+        owner: type = type(self)
+        for name, adapter in _adapters(owner).items():
             try:
                 # In a list, because an adapter for a bare model takes no rules.
                 (value,) = adapter.validate_python([getattr(self, name)])
@@ -67,6 +70,8 @@ class Definition:
                 problem = error.errors()[0]
                 where = ".".join(str(part) for part in (name, *problem["loc"][1:]))
                 raise self._refusal(f"{where}: {problem['msg'].removeprefix('Value error, ')}") from None
+            if isinstance(getattr(self, name), bool) and type(value) in (int, float):
+                raise self._refusal(f"{name}: expected a number")
             object.__setattr__(self, name, value)
         object.__setattr__(self, "name", self.name.strip() or self.kind)
 

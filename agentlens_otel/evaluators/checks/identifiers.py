@@ -59,6 +59,6 @@ def is_given(identifier: str, given: str) -> bool:
     if stands_alone(identifier, given):
         return True
     characters = identifier.replace("-", "").replace("_", "")
-    start = r"(?<!\d)" if characters[0].isdigit() else r"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))"
+    start = r"(?<!\d)" if characters[0].isdigit() else r"(?:(?<![A-Za-z])|(?<=\\[nt]))"
     end = r"(?!\d)" if characters[-1].isdigit() else r"(?![A-Za-z0-9])"
     return bool(re.search(start + "[-_ #]?".join(characters) + end, given, re.I))

@@ -45,7 +45,7 @@ class LLMPanel(RunJudge):
         if (self.judge is None) == (self.criteria is None):
             raise self._refusal("set either `judge`, such as {llm_rubric: ...}, or `criteria`")
         if self.judge is None or isinstance(self.judge, str):
-            object.__setattr__(self, "judge", LLMRubric(self.criteria or self.judge))
+            object.__setattr__(self, "judge", LLMRubric(str(self.criteria or self.judge)))
             object.__setattr__(self, "criteria", None)
         if not isinstance(self.judge, ModelJudge):
             raise self._refusal("judge: must be a judge that asks one model, such as llm_rubric or a preset")

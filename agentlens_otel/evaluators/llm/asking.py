@@ -117,7 +117,8 @@ class Asker:
                 # Counts the hit, and notes that the verdict is about this run too.
                 await self._cache(lambda cache: cache.get(key, question.about))
                 return replace(answer, spending=Spending(cached=answer.verdict is not None))
-        own = in_flight[flight] = asyncio.create_task(self._recall_or_call(question, messages, key, caller))
+        own = asyncio.create_task(self._recall_or_call(question, messages, key, caller))
+        in_flight[flight] = own
         try:
             return await own
         finally:

@@ -14,6 +14,9 @@ from agentlens_otel.store.cache import JudgeCache
 CacheChoice = JudgeCache | str | os.PathLike[str] | bool | None
 T = TypeVar("T")
 
+_ON = ("", "true", "on", "yes", "1")
+_OFF = ("off", "false", "none", "no", "0")
+
 logger = logging.getLogger(__name__)
 # Judges that name the same file share its connections.
 _open: WeakValueDictionary[str, JudgeCache] = WeakValueDictionary()
@@ -25,13 +28,13 @@ class Verdicts:
     def __init__(self, own: CacheChoice, fallback: JudgeCache | str) -> None:
         choices = (own, os.getenv("AGENTLENS_JUDGE_CACHE"), fallback)
         # YAML reads a bare `off` as false and `on` as true.
-        choice = next(each for each in choices if each not in (None, "", True))
+        choice = next(each for each in choices if each is not None and str(each).lower() not in _ON)
         self._source: JudgeCache | str
         if isinstance(choice, JudgeCache):
             self._source = choice
         else:
             word = str(choice).strip()
-            if word.lower() in ("off", "false", "none", "no", "0"):
+            if word.lower() in _OFF:
                 self._source = ""
             elif word.lower() in ("memory", ":memory:"):
                 self._source = JudgeCache()

@@ -47,7 +47,9 @@ def classify(error: Exception, model: str, secrets: Iterable[str] = ()) -> Excep
     if isinstance(error, JudgeBusyError | JudgeSetupError | CallFailedError):
         return error
     status, said, kind = getattr(error, "status_code", None), str(error), type(error).__name__
-    unusable = _setup_problem(status, said) if status or isinstance(error, ValueError) else None
+    # Further on, a message may quote the request, and a run's text must not stop the judge for all.
+    opening = said[:400] if status in (400, 422) else said
+    unusable = _setup_problem(status, opening) if status or isinstance(error, ValueError) else None
     if unusable or isinstance(error, ImportError):
         return JudgeSetupError(f"judge {model}: {unusable or f'a package that it needs is missing: {said}'}")
     if status == 429:

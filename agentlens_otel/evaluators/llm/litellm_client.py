@@ -26,6 +26,7 @@ _IMPORT_ENVIRONMENT = {
 }
 # Their `api_base` is the provider's own endpoint, and they never fall back on OpenAI's key.
 _OWN_CREDENTIALS = ("azure", "bedrock", "sagemaker", "vertex_ai")
+_SETUP_SECONDS = 10
 _JSON_MODE = re.compile(r"response.?format|json.?(schema|object|mode)|structured.output|grammar", re.I)
 
 
@@ -117,7 +118,9 @@ class LiteLLMClient:
             arguments = self._arguments(request, connection)
             try:
                 with _Banner.hidden(litellm):
-                    return _response(await litellm.acompletion(**arguments))
+                    # litellm's timeout is for each read, which a server that trickles never exceeds.
+                    async with asyncio.timeout(self._settings.timeout + _SETUP_SECONDS):
+                        return _response(await litellm.acompletion(**arguments))
             except Exception as error:
                 refused = _refused_feature(error, arguments)
                 if refused is None:
