@@ -68,7 +68,7 @@ def _mended(text: str) -> Any:
 
 
 def _closings(text: str) -> list[str]:
-    """Ways to end JSON that stops short: inside its last string, or after its last whole item."""
+    """Ways to end JSON that stops short: where it stops, or after its last whole item."""
     closers: list[str] = []
     whole, depth, inside_string = 0, 0, None
     for token in _JSON_TOKEN.finditer(text):
@@ -86,8 +86,8 @@ def _closings(text: str) -> list[str]:
         elif not token[1]:
             inside_string = _HALF_A_PAIR.sub("", text[: token.end()]).rstrip("\ufffd") + CUT_MARK + '"'
             break
-    after_item = text[:whole] + "".join(reversed(closers[:depth]))
-    return [inside_string + "".join(reversed(closers)), after_item] if inside_string else [after_item]
+    last_item_kept = (inside_string or text) + "".join(reversed(closers))
+    return [last_item_kept, text[:whole] + "".join(reversed(closers[:depth]))]
 
 
 def _literal(text: str) -> Any:

@@ -65,6 +65,9 @@ def read_turns(value: Any, default_role: str) -> list[Turn]:
         return _message(value if "content" in value else value["data"], role)
     if kind in _CALL_TYPES or kind in _RESULT_TYPES:
         return _message({"content": [value]}, "assistant")
+    if "role" in value and "content" in value:
+        # Multi-agent frameworks put the speaking agent's name here.
+        return _message(value, "assistant" if value["role"] else default_role)
     if "parts" in value or "tool_calls" in value:
         return _message(value, default_role)
     return _unwrap(value, default_role)

@@ -44,10 +44,20 @@ def submitted_answer(calls: Sequence[Call]) -> str | None:
 
 def real_tools(calls: Iterable[Call]) -> tuple[ToolCall, ...]:
     return tuple(
-        ToolCall(call.name, call.arguments, call.result, call.failed)
+        ToolCall(call.name, _storable(call.arguments), _storable(call.result), call.failed)
         for call in calls
         if call.name and not is_handoff(call) and not _ANSWER_TOOL.match(call.name)
     )
+
+
+def _storable(value: Any) -> Any:
+    """Later stages walk a structure recursively, so one deeper than orjson's 255 levels goes no further."""
+    if isinstance(value, dict | list):
+        try:
+            orjson.dumps(value, default=str)
+        except orjson.JSONEncodeError:
+            return "[a structure too deep or malformed to show]"
+    return value
 
 
 def _failed(answer: Call) -> bool | None:

@@ -91,6 +91,13 @@ def test_tool_calls_that_exist_only_in_messages(exchange):
     assert (run.input, run.tools, run.output) == (QUESTION, (TIMETABLE,), ANSWER)
 
 
+def test_a_result_nested_without_end_does_not_cost_the_run():
+    run = run_of(agent("a"), chat("m", "a"), tool("t", "a", result="[" * 900 + "]" * 900))
+
+    assert run.to_json()["tools"][0]["result"] == "[a structure too deep or malformed to show]"
+    assert run.output == ANSWER
+
+
 def test_earlier_turns_are_history_and_their_tools_are_not_this_runs():
     earlier = [said("system", "Be brief."), USER, CALL, gives("noon"), said("assistant", ANSWER)]
 

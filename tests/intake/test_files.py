@@ -114,6 +114,7 @@ def test_the_console_exporters_output():
     with tracer.start_as_current_span("root") as root:
         root.set_status(StatusCode.ERROR, "late")
         with tracer.start_as_current_span("chat", attributes=CHAT) as chat:
+            chat.set_attribute("score", float("nan"))
             chat.add_event("gen_ai.choice", {"message": "Sì."})
     path = saved(out.getvalue().encode())
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -40,22 +41,24 @@ def read_documents(lines: Iterable[str], name: str) -> Iterator[tuple[int, Any]]
 
 
 def _split(text: str, line: int, name: str) -> Iterator[tuple[int, Any]]:
-    """What the lines did not divide. The standard decoder finds where a document ends, or breaks."""
-    decoder, first_line, position = json.JSONDecoder(), line, 0
+    """What the lines did not divide. The standard decoder finds where a document ends, or breaks.
+
+    It also takes the NaN that Python's exporters write, but only `parse_json` mends half an emoji.
+    """
+    decoder, first_line, position = json.JSONDecoder(parse_constant=lambda _: None), line, 0
     while blank := _BLANK.match(text, position):
         if (begin := blank.end()) == len(text):
             return
         line += text.count("\n", position, begin)
         try:
-            _, position = decoder.raw_decode(text, begin)
-            document = parse_json(text[begin:position].encode())
-        except orjson.JSONDecodeError as error:
-            raise InputError(f"{name}, line {line + error.lineno - 1}: broken JSON: {error.msg}") from None
+            document, position = decoder.raw_decode(text, begin)
         except json.JSONDecodeError as error:
             # A line of JSON Lines that stops short is noticed only on a later one.
             where = line if _LINE_OF_MANY.match(text, begin) else first_line + error.lineno - 1
             raise InputError(f"{name}, line {where}: broken JSON: {error.msg.removesuffix(' at')}") from None
         except (RecursionError, ValueError):
             raise InputError(f"{name}, line {line}: JSON nested too deeply, or a number too long") from None
+        with suppress(orjson.JSONDecodeError):
+            document = parse_json(text[begin:position].encode())
         yield line, document
         line += text.count("\n", begin, position)
