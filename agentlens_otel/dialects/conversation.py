@@ -11,7 +11,10 @@ from agentlens_otel.model import Message
 from agentlens_otel.text import as_text
 
 # What frameworks say to the model in the user's name.
-_NOT_THE_USER = re.compile(r"\s*(For context:|Observation:|Call id:|Validation feedback:|<tool_response>)")
+_NOT_THE_USER = re.compile(
+    r"\s*(For context:(\n|$|.{0,600}?\[[\w-]+\] )|Observation:|Call id:|Validation feedback:|<tool_response>)",
+    re.DOTALL,
+)
 _MESSAGE_HOLDERS = frozenset({"messages", "contents", "input", "inputs", "prompt", "args", "kwargs"})
 _TASK_WRAPPER = re.compile(
     r"\s*(?:New task:|Current Task:)\s*(.*?)(?:\n\nThis is the expected criteria.*)?$", re.DOTALL
@@ -26,11 +29,12 @@ class Conversation:
     recorded: Any = None
 
     def request_index(self) -> int | None:
-        for index in range(len(self.turns) - 1, -1, -1):
-            turn = self.turns[index]
-            if turn.role == "user" and turn.text and not turn.results and not _NOT_THE_USER.match(turn.text):
-                return index
-        return None
+        said = [
+            i for i, turn in enumerate(self.turns) if turn.role == "user" and turn.text and not turn.results
+        ]
+        # No framework's note opens a conversation, though a user's first message may read like one.
+        real = (i for i in reversed(said) if i == said[0] or not _NOT_THE_USER.match(self.turns[i].text))
+        return next(real, None)
 
     def prompt(self) -> str:
         """The user's last message. Empty if a limit cut off what followed: it may be an earlier turn's."""

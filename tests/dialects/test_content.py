@@ -176,7 +176,7 @@ def test_the_answer(returned, reply, expected):
 @pytest.mark.parametrize(
     "sent",
     [
-        pytest.param([USER, said("user", "For context: triage passed this on")], id="handoff note"),
+        pytest.param([USER, said("user", "For context: [triage] said: over to you")], id="handoff note"),
         pytest.param([said("user", f"New task:\n{QUESTION}")], id="task wrapper"),
         pytest.param(
             [USER, said("assistant", "Action: look"), said("user", "Observation: noon")], id="ReAct"
@@ -203,6 +203,19 @@ def test_a_filled_template_gives_its_query_and_keeps_its_notes(documents):
 
     assert run.input == QUESTION
     assert "".join([*run.context, run.system or ""]).count("Sailings: noon.") == 1
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        pytest.param([said("user", "Observation: the pier is shut")], id="first message"),
+        pytest.param(
+            [USER, said("assistant", ANSWER), said("user", "For context: I have a car")], id="follow-up"
+        ),
+    ],
+)
+def test_a_user_may_sound_like_a_framework(sent):
+    assert run_of(chat("m", sent=sent)).input == sent[-1]["parts"][0]["content"]
 
 
 def test_media_become_placeholders():
