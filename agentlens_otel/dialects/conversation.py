@@ -12,7 +12,8 @@ from agentlens_otel.text import as_text
 
 # What frameworks say to the model in the user's name.
 _NOT_THE_USER = re.compile(
-    r"\s*(For context:(\n|$|.{0,600}?\[[\w-]+\] )|Observation:|Call id:|Validation feedback:|<tool_response>)",
+    r"\s*(For context:($|.*?\[[\w-]{1,64}\] (said|called|`))"
+    r"|Observation:|Call id:|Validation feedback:|<tool_response>)",
     re.DOTALL,
 )
 _MESSAGE_HOLDERS = frozenset({"messages", "contents", "input", "inputs", "prompt", "args", "kwargs"})
