@@ -1,6 +1,7 @@
 """The cache, calls in flight and concurrency."""
 
 import asyncio
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 from agentlens_otel import JudgeCache, Run
 from agentlens_otel.config import DEFAULT_STORE, JudgeSettings
-from agentlens_otel.evaluators import LLMResponse, LLMRubric, MockLLM, Usage
+from agentlens_otel.evaluators import JudgeBusyError, LLMResponse, LLMRubric, MockLLM, Usage
 from agentlens_otel.evaluators.own_calls import judging
 from agentlens_otel.store.connect import connect
 from tests.support.replies import score
@@ -188,3 +189,23 @@ def test_judging_works_at_exit_and_a_restart_needs_no_litellm(judge_server):
         ("1 pass True False True\n", ""),
         ("0 pass False False True\n", ""),
     ]
+
+
+def test_a_forked_child_judges_on_threads_of_its_own():
+    judge = LLMRubric("c", client=approving(), cache="verdicts.db")
+    judge.evaluate(RUN)
+    child = multiprocessing.get_context("fork").Process(
+        target=judge.evaluate, args=[Run("q", "b")], daemon=True
+    )
+
+    child.start()
+    child.join(30)
+
+    assert (child.exitcode, len(JudgeCache("verdicts.db"))) == (0, 2)
+
+
+def test_a_client_that_hangs_is_timed_out():
+    judge = LLMRubric("c", client=HeldClient(1)).bind(JudgeSettings(timeout=0.01), None)
+
+    with pytest.raises(JudgeBusyError, match=r"judge\.timeout"):
+        asyncio.run(judge.attempt(RUN))

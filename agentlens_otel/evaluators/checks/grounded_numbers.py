@@ -2,17 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 
 from agentlens_otel.evaluators.checks.amounts import Ledger, amounts_in
 from agentlens_otel.evaluators.checks.check import Check, Finding
-from agentlens_otel.evaluators.checks.identifiers import ids_in, is_given
+from agentlens_otel.evaluators.checks.identifiers import ids_in, not_given
 from agentlens_otel.model import Case, Run
 from agentlens_otel.text import as_text
 
 _DIGIT = re.compile(r"\d")
 # Numbers in program code, shell variables and inline files are not claims about the world.
 _CODE = re.compile(
-    r"```(?!json|text)[a-z+#]+\n[^`]*(?:`(?!``)[^`]*)*```|`[^`\n]*\$\d\b(?![.,]\d)[^`\n]*`|;base64,\S+"
+    r"```(?!json|text)[a-z+#]+\n[^`]*(?:`(?!``)[^`]*)*```"
+    r"|`[^`\n]{0,200}\$\d\b(?![.,]\d)[^`\n]{0,200}`|;base64,\S+"
 )
 # Each is looked for in all that the agent was given.
 _MAX_CLAIMS = 200
@@ -35,16 +37,16 @@ class GroundedNumbers(Check):
         if not _DIGIT.search(answer):
             return Finding(True, "the answer has no amounts or ids")
         answer = _CODE.sub(" ", answer)
-        amounts = list(amounts_in(answer))
+        amounts = list(islice(amounts_in(answer), _MAX_CLAIMS))
         bounds = [0, *(edge for amount in amounts for edge in (amount.start, amount.end)), len(answer)]
         rest = " ¤ ".join(answer[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True))
-        amounts = list({amount.readings: amount for amount in amounts}.values())[:_MAX_CLAIMS]
+        amounts = list({amount.readings: amount for amount in amounts}.values())
         ids = list(dict.fromkeys(ids_in(rest)))[:_MAX_CLAIMS]
         if not (claims := len(amounts) + len(ids)):
             return Finding(True, "the answer has no amounts or ids")
         given = _given(run)
         unfounded = [amount.text for amount in Ledger(given, run.input or "", answer).unexplained(amounts)]
-        unfounded += [identifier for identifier in ids if not is_given(identifier, given)]
+        unfounded += not_given(ids, given)
         if not unfounded:
             return Finding(True, f"every amount and id ({claims}) follows from what the agent was given")
         if not given or run.incomplete or any(call.result is None and not call.error for call in run.tools):

@@ -1,7 +1,7 @@
 """Ids of orders, tickets and the like: finding them in an answer, and in what the agent was given."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from agentlens_otel.evaluators.checks.amounts import stands_alone
 
@@ -16,6 +16,7 @@ _ANNOUNCED = re.compile(
     rf"|\b(?:{_NOUNS}|account|case|claim|serial|policy|refund)[ _](?:number|no\.?|code)){_FILLER}"
 )
 _SUGGESTED = re.compile(rf"(?i)\b(?:{_NOUNS}){_FILLER}")
+_LONGEST = 100
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NO_ID = re.compile(
     r"\d{4}-\d\d-\d\d(?:T\d+Z?)?|\d\d?-\d\d?-\d{4}|\d{1,4}-\d{1,4}"  # dates and ranges
@@ -32,7 +33,7 @@ _COUNTED = re.compile(r" (?:units|items|pieces|copies|more|points|miles|km|kg|of
 def ids_in(text: str) -> Iterator[str]:
     for found in _TOKEN.finditer(text):
         token = found[0]
-        if token.isalpha() or (digits := sum(map(str.isdigit, token))) < 3:
+        if token.isalpha() or len(token) > _LONGEST or (digits := sum(map(str.isdigit, token))) < 3:
             continue
         lead = text[max(found.start() - 40, 0) : found.start()]
         if _ANNOUNCED.search(lead):
@@ -54,11 +55,20 @@ def _looks_like_id(token: str, digits: int) -> bool:
     return digits >= 4 or (token.isupper() and "-" in token) or len(token) >= 8
 
 
-def is_given(identifier: str, given: str) -> bool:
+def not_given(identifiers: Iterable[str], given: str) -> list[str]:
     """Letter case and separators aside. The digits of "ORD-8841" also count as "8841"."""
-    if stands_alone(identifier, given):
-        return True
-    characters = identifier.replace("-", "").replace("_", "")
+    doubtful = [each for each in identifiers if not stands_alone(each, given)]
+    # A plain search rules most of these out far sooner than a pattern would.
+    squeezed = _squeeze(given) if doubtful else ""
+    return [each for each in doubtful if _squeeze(each) not in squeezed or not _respelled(each, given)]
+
+
+def _squeeze(text: str) -> str:
+    return re.sub("[-_ #]", "", text).lower()
+
+
+def _respelled(identifier: str, given: str) -> bool:
+    characters = _squeeze(identifier)
     start = r"(?<!\d)" if characters[0].isdigit() else r"(?:(?<![A-Za-z])|(?<=\\[nt]))"
-    end = r"(?!\d)" if characters[-1].isdigit() else r"(?![A-Za-z0-9])"
+    end = r"(?![0-9])" if characters[-1].isdigit() else r"(?![A-Za-z0-9])"
     return bool(re.search(start + "[-_ #]?".join(characters) + end, given, re.I))
