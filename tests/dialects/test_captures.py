@@ -12,35 +12,15 @@ from agentlens_otel.dialects import Reader
 from agentlens_otel.evaluators import Judge, build_evaluators
 from agentlens_otel.intake.files import read_traces
 from agentlens_otel.model import Trace
-from tests.support.needs import shared, shared_names
+from tests.support.captures import CAPTURES, assert_expected_runs, folder
 
-pytestmark = pytest.mark.parametrize(
-    "capture", [*shared_names("traces", "*--*"), *shared_names("traces", "public-*")]
-)
-
-
-def folder(capture):
-    return shared(f"traces/{capture}")
-
-
-def checked(actual, expected):
-    """`actual` where `expected` has a value: null means not checked."""
-    return {key: None if value is None else actual[key] for key, value in expected.items()}
+pytestmark = pytest.mark.parametrize("capture", CAPTURES)
 
 
 def test_inspect_gives_the_expected_runs(capture):
-    expected = json.loads((folder(capture) / "expected.json").read_text())
+    shown = CliRunner().invoke(main, ["inspect", "--json", str(folder(capture))]).stdout
 
-    runs = json.loads(CliRunner().invoke(main, ["inspect", "--json", str(folder(capture))]).stdout)
-
-    listed = {each["trace_id"] for each in expected["traces"]}
-    assert all(run["trace_id"] in listed or run["trace_id"] in expected["notes"] for run in runs)
-    for wanted in expected["traces"]:
-        (run,) = [run for run in runs if run["trace_id"] == wanted["trace_id"]]
-        assert wanted.pop("content", True) == bool(run["input"] or run["output"])
-        if wanted["tools"] is not None:
-            run["tools"] = [checked(*pair) for pair in zip(run["tools"], wanted["tools"], strict=True)]
-        assert checked(run, wanted) == wanted
+    assert_expected_runs(capture, json.loads(shown))
 
 
 def test_order_and_repeats_change_nothing(capture):
