@@ -136,9 +136,17 @@ def _verdicts_a_week(state: AlarmState, now: float) -> float:
     return max(_SHORTEST_HORIZON, max(paces) * WEEK)
 
 
-def current_alarms(db: Database) -> list[Alarm]:
+def _chosen(db: Database, evaluator: str | None, service: str | None) -> list[AlarmState]:
+    states = AlarmStates(db).all()
+    return [
+        each for each in states if evaluator in (None, each.evaluator) and service in (None, each.service)
+    ]
+
+
+def current_alarms(db: Database, *, evaluator: str | None = None, service: str | None = None) -> list[Alarm]:
     """For each judge and service, the alarm of the version that gave the latest verdict."""
-    latest = {(s.evaluator, s.service): s for s in sorted(AlarmStates(db).all(), key=lambda s: s.updated)}
+    states = sorted(_chosen(db, evaluator, service), key=lambda state: state.updated)
+    latest = {(state.evaluator, state.service): state for state in states}
     return [_alarm(latest[key]) for key in sorted(latest)]
 
 
@@ -156,9 +164,7 @@ def acknowledge(
     """
     states, reset = AlarmStates(db), []
     with db.transaction():
-        for seen in states.all():
-            if evaluator not in (None, seen.evaluator) or service not in (None, seen.service):
-                continue
+        for seen in _chosen(db, evaluator, service):
             state = states.claim(seen.evaluator, seen.version, seen.service)
             if state is None or (state.raised_at is None and not relearn):
                 continue

@@ -27,7 +27,7 @@ GAUGES = {
     "agentlens.calibration.kappa": "Cohen's kappa between the judge and people",
     "agentlens.calibration.spearman": "Spearman's correlation between the judge's and people's scores",
     "agentlens.calibration.labels": "Labelled runs behind the calibration",
-    "agentlens.calibration.ready": "1 if the judge agrees with people well enough to gate on; absent without labels",
+    "agentlens.calibration.ready": "1 if the judge agrees with people well enough to gate on",
     "agentlens.alarm.raised": "1 from a regression alarm until it is acknowledged",
     "agentlens.alarm.warming_up": "1 while the alarm is learning its floor",
     "agentlens.alarm.evidence": "Evidence that the pass rate is below the floor; 20 raises the alarm",

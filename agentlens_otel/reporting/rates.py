@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from agentlens_otel.store import rates as stored
@@ -180,7 +181,7 @@ def side_by_side(values: Mapping[str, Figures]) -> list[Side]:
     """In order of first appearance. Runs without a value come last, and are compared with nothing."""
     names = sorted(filter(None, values), key=lambda name: (values[name].first_hour or 0, _natural(name)))
     sides = [Side(name, values[name]) for name in names[:1]]
-    for earlier, name in zip(names, names[1:], strict=False):
+    for earlier, name in pairwise(names):
         before, after = values[earlier], values[name]
         judged = _difference(before.judge_rate, after.judge_rate)
         sides.append(

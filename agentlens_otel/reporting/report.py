@@ -82,18 +82,14 @@ def build_report(
             return []
         return [("all", ""), ("service", part.service), *([("by", value_of(part, by))] if by else [])]
 
-    counts, alarms = tallies(db, window), current_alarms(db)
+    counts, alarms = tallies(db, window), current_alarms(db, service=service)
     coverage = Coverage(counts.get("runs.upstream_unknown", 0) > 0, counts.get("uncovered_seconds", 0))
     return [
         VersionReport(
             version,
             figures["all", ""],
             _of_kind("service", figures),
-            [
-                alarm
-                for alarm in alarms
-                if (alarm.evaluator, alarm.version) == version[:2] and service in (None, alarm.service)
-            ],
+            [alarm for alarm in alarms if (alarm.evaluator, alarm.version) == version[:2]],
             coverage,
             by,
             side_by_side(_of_kind("by", figures)),

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from agentlens_otel.model import EvalResult
+from agentlens_otel.review.verdicts import scale_of
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Label, Labels
 from agentlens_otel.store.results import RunKey
@@ -88,7 +89,8 @@ class Calibration:
 
     def _against_bar(self, name: str) -> str:
         figure, bar = self.agreement.figures[name], figure_text(name, self.agreement.bars[name])
-        return f"{FIGURE_NAMES[name]} is {figure_text(name, figure.estimate) if figure else 'unknown'} (needs {bar})"
+        value = figure_text(name, figure.estimate) if figure else "unknown"
+        return f"{FIGURE_NAMES[name]} is {value} (needs {bar})"
 
     def to_json(self) -> dict[str, Any]:
         return self.agreement.to_json() | {
@@ -97,6 +99,21 @@ class Calibration:
             "left_out": dict(self.left_out),
             "disagreements": [asdict(each) for each in self.disagreements],
         }
+
+
+@dataclass(frozen=True, slots=True)
+class Calibrated:
+    """A calibration, whose it is (unless it came from a sheet), and earlier versions' on the same runs."""
+
+    calibration: Calibration
+    evaluator: str | None = None
+    version: str | None = None
+    earlier: Mapping[str, Calibration] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        earlier = [{"version": version} | each.agreement.to_json() for version, each in self.earlier.items()]
+        judge = {"evaluator": self.evaluator, "version": self.version, "earlier": earlier}
+        return self.calibration.to_json() | (judge if self.evaluator else {})
 
 
 def calibrate(
@@ -149,7 +166,7 @@ def calibrate_verdicts(
     scored = [(key, people, verdicts[key]) for key, people in labels.items() if key in verdicts]
     if not scored:
         return None
-    tops = {verdict.details.get("scale") for *_, verdict in scored}
+    tops = {scale.top if (scale := scale_of(verdict)) else None for *_, verdict in scored}
     tops |= {label.scale for _, people, _ in scored for label in people}
     top = tops.pop() if len(tops) == 1 else None
     pairs = [

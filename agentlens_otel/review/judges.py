@@ -7,6 +7,7 @@ from collections.abc import Collection
 from agentlens_otel.config import Config
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.review.verdicts import USUAL_PASS_SHARE, Scale
 from agentlens_otel.settings import unknown_name
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.database import Database
@@ -38,12 +39,30 @@ def stored_judge(db: Database, name: str | None, version: str | None = None) -> 
     return known[version]
 
 
-def configured_judges(config: Config, db: Database) -> dict[str, Judge]:
+def judges_by_name(config: Config, db: Database) -> dict[str, Judge]:
     from agentlens_otel.evaluators import build_evaluators
 
     return {each.name: each for each in build_evaluators(config, JudgeCache(db)) if isinstance(each, Judge)}
 
 
+def configured_judges(config: Config, db: Database, name: str | None) -> list[Judge]:
+    """The one that is named, or all."""
+    judges = judges_by_name(config, db)
+    return list(judges.values()) if judges and name is None else [configured_judge(config, db, name)]
+
+
 def configured_judge(config: Config, db: Database, name: str | None) -> Judge:
-    judges = configured_judges(config, db)
+    judges = judges_by_name(config, db)
     return judges[choose(name, judges, "the configuration")]
+
+
+def scale_of_judge(judge: Judge) -> Scale | None:
+    from agentlens_otel.evaluators.judges.itemised import LLMCriteria
+    from agentlens_otel.evaluators.judges.overall import LLMRubric
+    from agentlens_otel.evaluators.judges.panel import LLMPanel
+
+    if isinstance(judge, LLMPanel):
+        return None if judge.aggregate == "majority" else scale_of_judge(judge.judge)
+    if isinstance(judge, LLMCriteria):
+        return Scale(judge.scale, judge.min_score or USUAL_PASS_SHARE * judge.scale)
+    return Scale(5, judge.min_score) if isinstance(judge, LLMRubric) else None

@@ -35,7 +35,7 @@ class ReviewQueue:
         self._results = Results(db)
 
     def draw(self, wanted: int, window: Window = ALL_TIME) -> None:
-        """See that `wanted` of the window's judged runs wait for a label, or all of them if there are fewer."""
+        """See that `wanted` of the window's judged runs wait for a label; all, if there are fewer."""
         candidates = [Candidate(*row) for row in self._draws.candidates(window)]
         self.add(draw(candidates, wanted, self._draws.answered()))
 
@@ -70,7 +70,7 @@ class ReviewQueue:
     def label(
         self, key: RunKey, text: str, now: float, *, labeller: str = "", by_hand: bool = False
     ) -> Literal["new", "changed", "unchanged"]:
-        """Record pass, fail or a grade. It counts for the rate if the run was drawn, and not picked `by_hand`."""
+        """Record pass, fail or a grade. The rate counts it if the run was drawn and not picked `by_hand`."""
         said = read_label(text, self.scale(key))
         label = Label(*key, self.evaluator, self.version, storable(labeller), *said, "hand")
         if not by_hand and self._draws.holds(key):

@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import ToolCall
@@ -14,7 +15,7 @@ from agentlens_otel.review.queue import Item, ReviewQueue
 from agentlens_otel.review.verdicts import read_label
 from agentlens_otel.sheets import SheetRow, read_sheet, write_sheet
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.labels import Draws, judged_in_trace
+from agentlens_otel.store.labels import Draws, judged_in_trace, labelled_runs
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.text import as_text, one_line
 
@@ -64,6 +65,19 @@ def _fitted(text: str) -> str:
         return text
     half = _LONGEST_CELL // 2
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
+def refuse_to_lose_labels(db: Database, path: str | os.PathLike[str]) -> None:
+    """An export must not overwrite a sheet that someone has filled in and not yet imported."""
+    try:
+        rows = read_sheet(path, ["trace_id", "human"]) if Path(path).is_file() else []
+    except InputError:
+        return
+    stored = {trace_id for trace_id, _ in labelled_runs(db)}
+    if any(row.text("human") and _ids(row)[0] not in stored for row in rows):
+        raise InputError(
+            f"{path} holds labels that are not imported; `review import` it, or name another --out"
+        )
 
 
 def labeller_of(row: SheetRow) -> str:
@@ -119,8 +133,9 @@ def _ids(row: SheetRow) -> tuple[str, str, str]:
 def _was_rounded(original: str, cell: str) -> bool:
     if not (_NUMBER_LIKE.fullmatch(original) and _NUMBER_LIKE.fullmatch(cell)):
         return False
-    # A spreadsheet keeps 15 digits.
-    return len(cell) != len(original) or "+" in cell or cell == original[:15].ljust(len(original), "0")
+    # A spreadsheet drops leading zeros and keeps 15 digits.
+    fifteen_digits = not cell.startswith("0") and cell == original[:15].ljust(len(original), "0")
+    return len(cell) != len(original) or "+" in cell or fifteen_digits
 
 
 def _find(

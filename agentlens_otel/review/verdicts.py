@@ -1,5 +1,6 @@
 """Reading what a person typed as a label."""
 
+import re
 from typing import NamedTuple
 
 from agentlens_otel.errors import InputError
@@ -8,6 +9,8 @@ from agentlens_otel.sheets import parse_number
 from agentlens_otel.text import one_line
 from agentlens_otel.trust.intervals import EPSILON
 
+USUAL_PASS_SHARE = 0.8
+_PASS_MARK = re.compile(r"judge score \S+ \((?:>=|<) (\d+(?:\.\d+)?)\)")
 _WORDS = dict.fromkeys(("pass", "passed", "true", "yes", "y"), "pass") | dict.fromkeys(
     ("fail", "failed", "false", "no", "n"), "fail"
 )
@@ -27,10 +30,11 @@ class Said(NamedTuple):
 
 
 def scale_of(result: EvalResult) -> Scale | None:
+    """Read from the result, as a stored version's definition may be gone from the configuration."""
     if "scale" not in result.details:
         return None
-    top = result.details["scale"]
-    return Scale(top, 1 + result.details["threshold"] * (top - 1))
+    top, stated = result.details["scale"][1], _PASS_MARK.search(result.reason or "")
+    return Scale(top, float(stated[1]) if stated else USUAL_PASS_SHARE * top)
 
 
 def pass_or_fail(text: str) -> str | None:

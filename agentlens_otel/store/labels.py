@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from agentlens_otel.model import Case, EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
-from agentlens_otel.store.windows import Window
+from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
 
 _OF_RUN = "trace_id = ? AND span_id = ?"
 _OF_VERSION = "evaluator = ? AND version = ?"
@@ -20,13 +20,23 @@ _ANSWERED = (
 )
 
 
-def run_is_reviewed(table: str) -> str:
-    """An SQL condition on a table with a run's ids: the run is labelled or queued."""
-    same_run = f"kept.trace_id = {table}.trace_id AND kept.span_id = {table}.span_id"
-    return (
-        f"(EXISTS (SELECT 1 FROM labels kept WHERE {same_run})"
-        f" OR EXISTS (SELECT 1 FROM draws kept WHERE {same_run}))"
+def complete_part(db: Database, window: Window) -> Window:
+    """Less the time from which retention has left only the labelled runs, which are no fair sample."""
+    oldest = db.scalar(
+        "SELECT at FROM runs WHERE NOT EXISTS (SELECT 1 FROM labels l"
+        " WHERE l.trace_id = runs.trace_id AND l.span_id = runs.span_id) ORDER BY at LIMIT 1"
     )
+    hour = ALL_TIME.hours_touched[1] if oldest is None else int(oldest // HOUR)
+    of_judge = "v.is_judge = 1 AND r.evaluator = v.evaluator AND r.version = v.version"
+    counted = db.scalar(
+        f"SELECT sum(results) FROM versions v, hourly r WHERE {of_judge} AND hour < ?", [hour]
+    )
+    kept = db.scalar(
+        f"SELECT count(*) FROM versions v CROSS JOIN results r WHERE {of_judge} AND at < ?"
+        " AND probability IS NOT NULL",
+        [hour * HOUR],
+    )
+    return Window(max(window.since or 0, hour * HOUR), window.until) if kept < (counted or 0) else window
 
 
 def labelled_runs(db: Database) -> set[RunKey]:
@@ -123,7 +133,7 @@ class Draws:
 
     def candidates(self, window: Window) -> list[tuple[RunKey, bool, float]]:
         """The key, verdict and chance of being judged of each run that counts in the rate."""
-        in_window, bounds = window.sql("at")
+        in_window, bounds = complete_part(self._db, window).sql("at")
         rows = self._db.query(
             f"SELECT trace_id, span_id, outcome, probability FROM results WHERE {_OF_VERSION} AND {in_window}"
             f" AND {_VERDICT} AND probability IS NOT NULL",

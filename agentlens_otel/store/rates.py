@@ -69,6 +69,12 @@ def latest_verdict_time(db: Database, version: Version) -> float:
     return float(db.scalar(sql, version[:2]) or 0)
 
 
+def dimension_names(db: Database) -> set[str]:
+    return {
+        name for (each,) in db.query("SELECT DISTINCT dimensions FROM hourly") for name in json.loads(each)
+    }
+
+
 @lru_cache(maxsize=4096)
 def _slice(service: str, agent: str, dimensions: str) -> Slice:
     return Slice(service, agent, tuple(json.loads(dimensions).items()))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from agentlens_otel.errors import InputError
 from agentlens_otel.store.ledger import DAY
 
 HOUR = 3600
@@ -44,3 +45,10 @@ class Window:
 
 
 ALL_TIME = Window()
+
+
+def window_between(since: float | None, until: float | None) -> Window:
+    """For the options --since and --until."""
+    if since is not None and until is not None and since >= until:
+        raise InputError("--since must be earlier than --until")
+    return Window(since, until)

@@ -1,0 +1,159 @@
+"""The report and the alarms on a terminal."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from agentlens_otel.reporting.alarms import REFERENCE_VERDICTS, Alarm
+from agentlens_otel.reporting.rates import Figures, Side
+from agentlens_otel.reporting.report import VersionReport
+from agentlens_otel.terminal import print_table, say
+from agentlens_otel.trust.alarm import ALARM_EVIDENCE
+from agentlens_otel.trust.intervals import Interval
+
+_NO_VALUE = "(none)"
+
+
+def rate_text(rate: Interval | None) -> str:
+    return f"{rate.estimate:.1%} ({rate.low * 100:.1f}-{rate.high * 100:.1f})" if rate else "-"
+
+
+def change_text(change: Interval | None) -> str:
+    if change is None:
+        return "-"
+    return f"{change.estimate * 100:+.1f} points ({change.low * 100:+.1f} to {change.high * 100:+.1f})"
+
+
+def alarm_text(alarm: Alarm) -> str:
+    subject = f"Alarm for {alarm.service}" if alarm.service else "Alarm"
+    if alarm.floor is None:
+        return (
+            f"{subject}: warming up. It learns its floor from a week of verdicts, "
+            f"{REFERENCE_VERDICTS} or more; set alarm.floor to watch from now."
+        )
+    if alarm.raised_at is None:
+        evidence = f"evidence {alarm.evidence:.2f} of {ALARM_EVIDENCE:g}"
+        return f"{subject}: quiet (floor {alarm.floor:.1%}, {evidence})."
+    return (
+        f"{subject}: RAISED at {datetime.fromtimestamp(alarm.raised_at, UTC):%Y-%m-%d %H:%M} UTC. "
+        f"The judge's pass rate fell below {alarm.floor:.1%}. `alarm ack` resets it."
+    )
+
+
+def show_report(reports: Sequence[VersionReport]) -> None:
+    for report in reports:
+        if report.version.is_judge:
+            _show_judge(report)
+            say()
+    if checks := [report for report in reports if not report.version.is_judge]:
+        _show_checks(checks)
+
+
+def _show_judge(report: VersionReport) -> None:
+    version, figures = report.version, report.overall
+    say(
+        f"{version.evaluator}, version {version.version}" + (f", {version.model}" if version.model else ""),
+        "bold",
+    )
+    say(_headline(report))
+    for note in _notes(report):
+        say(f"  {note}", "dim")
+    for alarm in report.alarms:
+        say(f"  {alarm_text(alarm)}", "bold red" if alarm.state == "raised" else "dim")
+    say()
+    print_table(
+        ["service", "judged", "labels", "judge rate", "corrected rate", "errors", "skipped", "cost"],
+        [
+            [
+                service or _NO_VALUE,
+                *_cells(part),
+                part.errors,
+                f"{part.skipped_share:.0%}",
+                f"${part.cost_usd:.4f}",
+            ]
+            for service, part in [
+                *report.services.items(),
+                *([("all", figures)] if len(report.services) > 1 else []),
+            ]
+        ],
+    )
+    if report.by:
+        say()
+        print_table(
+            [report.by, "judged", "labels", "judge rate", "corrected rate", "change"],
+            [[side.value or _NO_VALUE, *_cells(side.figures), _change(side)] for side in report.sides],
+        )
+
+
+def _cells(figures: Figures) -> list[str]:
+    rates = (figures.judge_rate, figures.corrected_rate)
+    return [f"{figures.judged:,}", f"{figures.labelled:,}", *map(rate_text, rates)]
+
+
+def _headline(report: VersionReport) -> str:
+    figures = report.overall
+    basis = f"of {report.population}, from {figures.judged:,} judged runs"
+    if figures.corrected_rate:
+        return f"True pass rate {rate_text(figures.corrected_rate)} {basis} and {figures.labelled:,} labels."
+    if figures.judge_rate:
+        return f"Judge's pass rate {rate_text(figures.judge_rate)} {basis}."
+    return "No verdicts: every run ended in an error or was skipped."
+
+
+def _notes(report: VersionReport) -> list[str]:
+    figures = report.overall
+    notes = [f"{warning[0].upper()}{warning[1:]}." for warning in figures.label_warnings]
+    if more := figures.labels_to_halve:
+        notes.append(f"About {more:,} more labels would halve the interval.")
+    elif figures.corrected_rate:
+        notes.append("More labels alone would not halve the interval: that needs more judged runs.")
+    elif figures.judged:
+        notes.append(f"To label some: agentlens-otel review export --evaluator {report.version.evaluator}")
+    if figures.errors or figures.skipped:
+        notes.append(f"Left out: {figures.errors:,} judge errors and {figures.skipped:,} skipped runs.")
+    if figures.hand_picked:
+        notes.append(f"{figures.hand_picked:,} labels on runs picked by hand count for calibration only.")
+    if seconds := report.coverage.uncovered_seconds:
+        notes.append(f"Uncovered: for {seconds / 60:,.1f} minutes the budget allowed no judging.")
+    return notes
+
+
+def _change(side: Side) -> str:
+    change = side.corrected_difference or side.judge_difference
+    if change is None:
+        return ""
+    reading = "better than" if change.low > 0 else "worse than" if change.high < 0 else "no clear change from"
+    text = f"{reading} {side.against}: {change_text(change)}"
+    if side.corrected_difference:
+        return f"{text} corrected; {change_text(side.judge_difference)} by the judge"
+    return text
+
+
+def _show_checks(reports: Sequence[VersionReport]) -> None:
+    by = reports[0].by
+    print_table(
+        [
+            "check",
+            "version",
+            by or "service",
+            "runs",
+            "pass rate",
+            "errors",
+            "skipped",
+            "change" if by else "",
+        ],
+        [
+            [
+                report.version.evaluator,
+                report.version.version,
+                side.value or _NO_VALUE,
+                f"{side.figures.judged:,}",
+                rate_text(side.figures.judge_rate),
+                side.figures.errors,
+                f"{side.figures.skipped_share:.0%}",
+                _change(side),
+            ]
+            for report in reports
+            for side in (report.sides if by else [Side(*service) for service in report.services.items()])
+        ],
+        "Checks, on every run received",
+    )
