@@ -166,7 +166,7 @@ from agentlens_otel import Run
 from agentlens_otel.config import JudgeSettings
 from agentlens_otel.evaluators import LLMRubric
 
-judge = LLMRubric("c", cache="v.db").bind(JudgeSettings(model="openai:x", api_base=sys.argv[1]), None)
+judge = LLMRubric("c", cache="v.db").bind(JudgeSettings(model="llama3:8b", api_base=sys.argv[1]), None)
 run, environment = Run("q", "a"), dict(os.environ)
 
 def report():

@@ -104,8 +104,8 @@ class LiteLLMClient:
                 )
         if "api_base" in arguments or "base_url" in arguments:
             provider = catalog.facts(self._model).provider
-            if not provider:
-                arguments["custom_llm_provider"] = arguments.get("custom_llm_provider", "openai")
+            if not provider and "custom_llm_provider" not in arguments:
+                arguments["model"] = f"openai/{self._model}"
             if provider not in _OWN_CREDENTIALS:
                 # Given no key, litellm would send the host's own to this address.
                 arguments["api_key"] = arguments.get("api_key") or "none"
