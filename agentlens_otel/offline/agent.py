@@ -1,6 +1,7 @@
 """Running the user's agent on a case, and reading the run from the spans it emits."""
 
 import asyncio
+import copy
 import dataclasses
 import functools
 import inspect
@@ -77,7 +78,7 @@ class Agent:
         if provider not in _recorders:
             provider.add_span_processor(_recorders.setdefault(provider, _Recorder()))
         recording = _recorders[provider].open
-        returned = error = None
+        spans: list[ReadableSpan] = []
         async with self._slots:
             start_ns = time.time_ns()
             # An empty context, so that each case is a trace of its own even when the caller is traced.
@@ -87,7 +88,7 @@ class Agent:
                         "spans are not all recorded; unset OTEL_SDK_DISABLED and sample with always_on"
                     )
                 ids = root.get_span_context()
-                recording[ids.trace_id] = spans = []
+                recording[ids.trace_id] = spans
                 try:
                     returned, error = await self._attempt(example)
                 finally:
@@ -110,7 +111,9 @@ class Agent:
         )
 
     async def _attempt(self, example: Example) -> tuple[Any, str | None]:
-        call = functools.partial(self._function, example.case.input, **self._keywords(example.run))
+        # A copy, so that an agent that appends to its input does not change the case.
+        request = copy.deepcopy(example.case.input)
+        call = functools.partial(self._function, request, **self._keywords(example.run))
         try:
             async with asyncio.timeout(self._timeout) as deadline:
                 returned = await asyncio.wrap_future(in_thread(functools.partial(_drained, call)))

@@ -20,8 +20,8 @@ _INTERRUPTED = 130
 @contextmanager
 def reserved_stdout() -> Iterator[TextIO]:
     """Yield stdout, and send to stderr whatever agents, evaluators and their subprocesses print."""
-    ours = sys.stdout
-    if ours is not sys.__stdout__:
+    ours: TextIO = sys.stdout
+    if sys.stdout is not sys.__stdout__:
         with redirect_stdout(sys.stderr):
             yield ours
         return

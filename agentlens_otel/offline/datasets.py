@@ -16,7 +16,7 @@ from agentlens_otel.config import Names
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import Case, Run
 from agentlens_otel.settings import Section, validate
-from agentlens_otel.sheets import SheetRow, read_sheet, write_sheet
+from agentlens_otel.sheets import SheetRow, parse_number, read_sheet, write_sheet
 from agentlens_otel.text import one_line
 
 _SHEET_SUFFIXES = (".csv", ".tsv")
@@ -184,7 +184,11 @@ def read_example(record: Any, where: str, required: Sequence[str]) -> Example:
         raise InputError(f"{where}: the id is empty")
     row = validate(_Columns, known, where)
     run = Run(**row.model_dump(exclude={"id", "expected", "tags", "repetition"}, exclude_none=True))
-    case = Case(row.id.strip(), row.input, row.expected, tuple(dict.fromkeys(row.tags)))
+    # Such as a spreadsheet's totals. A traced run may really hold no content.
+    if run.input is None and run.output is None and run.trace_id is None:
+        raise InputError(f"{where}: {row.id!r} has neither input nor output; remove it if it is no case")
+    tags = dict.fromkeys(tag.strip() for tag in row.tags if tag.strip())
+    case = Case(row.id.strip(), row.input, row.expected, tuple(tags))
     return Example(case, run, extra, row.repetition, where)
 
 
@@ -197,6 +201,8 @@ def _sheet_record(row: SheetRow) -> dict[str, Any]:
             record[column] = None
         elif column in ("id", "trace_id", "span_id"):
             record[column] = row.id(column)
+        elif column == "cost_usd" and (cost := parse_number(cell.strip())) is not None:
+            record[column] = cost
         elif column in (*_LIST_COLUMNS, "expected", "attributes"):
             record[column] = _structured(cell)
             if isinstance(record[column], str) and _must_be_json(column, cell):

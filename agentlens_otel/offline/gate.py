@@ -122,9 +122,9 @@ def evaluator_change(pairing: Pairing, evaluator: str, rules: GateRules) -> Eval
         (each.pair, each.baseline, each.candidate) for each in scored if each.baseline and each.candidate
     ]
     tagged: dict[str, list[_Compared]] = {}
-    for each in compared:
-        for tag in each[0].tags:
-            tagged.setdefault(tag, []).append(each)
+    for pair, before, after in compared:
+        for tag in pair.tags:
+            tagged.setdefault(tag, []).append((pair, before, after))
     # Missing cases count in proportion, since the evaluator may apply to only some of them.
     applicable = len(scored) or len(pairing.pairs)
     cases = applicable + round(len(pairing.missing) * applicable / len(pairing.pairs))

@@ -78,6 +78,8 @@ class Planner:
     @cached_property
     def _configured(self) -> list[Evaluator]:
         if self._specs is None:
+            if self._config.evaluators is None and not self._config.judge.resolve_model():
+                self.notes.append("only the default checks ran; set judge.model to turn the judges on.")
             return self._bind(build_evaluators(self._config, None))
         import_modules(self._config.imports)
         return self._bind([build_evaluator(spec) for spec in self._specs])
@@ -96,12 +98,14 @@ class Planner:
             elif path.suffix.lower() in SUITE_SUFFIXES:
                 suite_trials += self._suite(path, options)
             elif is_trace_file(path):
-                trace_files.append(path)
+                trace_files.append(str(path))
             else:
                 examples += self._dataset(path, required)
         trials = self._trials([*examples, *self._traced(trace_files)], options) + suite_trials
         if not trials:
             raise InputError("there are no cases to evaluate")
+        if (options.model or options.timeout or options.repetitions) and not any(t.agent for t in trials):
+            raise InputError("model, timeout and repetitions are an agent's, and none is given")
         refuse_repeated_ids(trial.example for trial in trials if trial.example.case.id)
         return trials
 
@@ -111,14 +115,14 @@ class Planner:
             self.notes.append(f"{path}: no evaluator reads the column {', '.join(unused[:10])}.")
         return examples
 
-    def _traced(self, paths: Sequence[Path]) -> list[Example]:
+    def _traced(self, paths: Sequence[str]) -> list[Example]:
         if not paths:
             return []
         # Read together, because a trace and its log records may be in different files.
         reader = Reader(self._config.fields)
         runs = [run for trace in read_traces(paths) for run in reader.runs(trace)]
         if not runs:
-            raise InputError(f"no agent runs in {', '.join(map(str, paths))}: no span there is a GenAI span")
+            raise InputError(f"no agent runs in {', '.join(paths)}: no span there is a GenAI span")
         return [Example(Case("", run.input, tags=_slices(run)), run) for run in runs]
 
     def _trials(self, examples: Sequence[Example], options: AgentOptions) -> list[Trial]:

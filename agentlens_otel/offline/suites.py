@@ -52,6 +52,9 @@ class _Mapping(dict[Any, Any]):
 class _Loader(UniqueKeyLoader):
     """Remembers where each mapping began, and keeps ids and dates as they were typed."""
 
+    def as_typed(self, node: yaml.ScalarNode) -> str:
+        return str(node.value)
+
     def located_mapping(self, node: yaml.MappingNode) -> _Mapping:
         mapping = _Mapping(self.construct_mapping(node, deep=True))
         mapping.line = node.start_mark.line + 1
@@ -63,7 +66,7 @@ class _Loader(UniqueKeyLoader):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.located_mapping)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.as_typed)
 
 
 def read_suite(path: Path) -> Suite:

@@ -105,7 +105,7 @@ def test_a_judge_that_is_down_cannot_pass_the_gate(judge_server, status, evaluat
         pytest.param("right", {"output": ""}, -0.5, 0, id="no answer scores zero"),
         pytest.param("right", {"output": None, "error": "boom"}, -0.5, 0, id="a crash scores zero"),
         pytest.param("right", {"service": "other"}, 0, 10, id="slipping past `when` is lost"),
-        pytest.param("right", {"input": None, "output": None}, 0, 10, id="no content is lost"),
+        pytest.param("right", {"input": "", "output": None}, 0, 10, id="no content is lost"),
     ],
 )
 def test_a_candidate_cannot_hide_behind_missing_verdicts(judge_server, baseline, instead, delta, unscored):

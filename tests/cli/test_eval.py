@@ -145,6 +145,7 @@ def test_checks_alone_leave_no_store_behind():
         pytest.param(["--agent", "nowhere:run"], "No module named 'nowhere'", id="no agent"),
         pytest.param(["--agent", "os.getcwd"], "expected module:function", id="no colon"),
         pytest.param(["--agent", "os:getcwd"], "a function of one argument", id="no argument"),
+        pytest.param(["--model", "large"], "an agent's, and none is given", id="a model but no agent"),
         pytest.param(["--concurrency", "0"], "concurrency must be above 0", id="no concurrency"),
         pytest.param(["--save", "d.jsonl"], "it is also an input", id="saving over the cases"),
         pytest.param(["--config", "template.yaml"], "outptu", id="an unknown template variable"),

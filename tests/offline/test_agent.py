@@ -84,6 +84,16 @@ def test_concurrent_cases_keep_their_own_spans():
     assert [[call.name for call in case.example.run.tools] for case in cases] == [["one"], ["two"]]
 
 
+def test_tool_calls_count_without_an_agent_span():
+    def agent(request):
+        with span("TOOL", "pay", output="paid"):
+            return "done"
+
+    run = run_of(agent)
+
+    assert (run.input, run.output, [call.name for call in run.tools]) == ("one", "done", ["pay"])
+
+
 def test_agents_called_in_turn_make_one_run():
     def agent(request):
         for name in ("plan", "act"):

@@ -74,6 +74,8 @@ def test_spellings_of_one_case(name, text):
             (ToolCall("pay", "{}"),),
             id="OpenAI tool calls",
         ),
+        pytest.param("tags", '[" a ", "a"]', ("a",), id="spaces around a tag"),
+        pytest.param("cost_usd", "0,25", 0.25, id="a decimal comma"),
         pytest.param("expected", "007", "007", id="a number stays text"),
         pytest.param("expected", '{"n": 1}', {"n": 1}, id="an expected object"),
     ],
@@ -105,6 +107,9 @@ def line(**changes):
         pytest.param("d.jsonl", line(history=["hi"]), "line 1: history.0: expected a mapping", id="no role"),
         pytest.param("d.jsonl", line(tools=[{"name": "t", "args": 1}]), "mean 'arguments'", id="tool key"),
         pytest.param("d.jsonl", '{"id": ' + "[" * 100_000, "line 1: not valid JSON", id="endless nesting"),
+        pytest.param(
+            "d.csv", "id,input,output\n1,q,a\nTotal,,\n", "line 3: 'Total' has neither", id="totals"
+        ),
         pytest.param("d.jsonl", "\n", "has no cases", id="empty"),
         pytest.param("d.csv", "id,input,answer\n1,q,a\n", "line 1: no column named 'output'", id="no column"),
         pytest.param("d.csv", 'id,input,output\n1,"q\nq",a\n1,q,a\n', "line 4: the id '1'", id="row twice"),
