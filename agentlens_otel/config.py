@@ -168,6 +168,8 @@ class LimitSettings(Section):
 
 class UiSettings(Section):
     trace_url: HttpUrl | None = None
+    # Names by which a proxy reaches pages that listen on loopback.
+    hosts: Names = Field(default_factory=list)
 
 
 class Config(Section):

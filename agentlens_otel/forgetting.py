@@ -10,6 +10,8 @@ from agentlens_otel.redaction import pseudonym
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.erasure import Subject, erase_runs, erase_unsent, runs_about
+from agentlens_otel.store.feedback import Feedbacks
+from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.spool import Spool
 from agentlens_otel.text import storable
 
@@ -30,9 +32,12 @@ def forget(
         spool.remove(spooled)
         runs = runs_about(db, subject, values)
         erase_runs(db, runs)
+        traces = {*spooled, *(trace_id for trace_id, _ in runs)}
+        Feedbacks(db).erase_traces(traces.union(values) if subject == "trace_id" else traces)
+        SearchIndex(db).purge()
         verdicts = 0
         for each in databases:
-            erase_unsent(each, {*spooled, *(trace_id for trace_id, _ in runs)})
+            erase_unsent(each, traces)
             verdicts += JudgeCache(each).forget(subject, values)
             if compact:
                 each.scrub()

@@ -11,9 +11,11 @@ from agentlens_otel.emit.records import with_attributes
 from agentlens_otel.emit.release import ready_to_leave
 from agentlens_otel.emit.senders import Sender
 from agentlens_otel.errors import InputError
+from agentlens_otel.feedback import Complaints
 from agentlens_otel.intake.ingest import Ingest
 from agentlens_otel.pipeline import Pipeline
 from agentlens_otel.store.connect import connect
+from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.held import HeldSpans
 from agentlens_otel.store.outbox import Outbox, Signal
 from agentlens_otel.store.spool import Spool
@@ -47,7 +49,18 @@ class Receiver:
         # It runs with forwarding off as well, for the spans that an earlier start still held.
         pipeline.exports.insert(0, pipeline.loop("forwarding", self._release_held, 0.25))
         self._assembly = pipeline.loop("assembly", self._assemble, 0.1)
-        self._loops = [self._assembly, pipeline.loop("spool upkeep", self.ingest.make_room, 2)]
+        complaints = Complaints(
+            Feedbacks(self.store.db),
+            self.assembler.handled_runs,
+            pipeline.admission.keep_outside_rates,
+            clock,
+        )
+        self._complaints = pipeline.loop("feedback", complaints.step, 1)
+        self._loops = [
+            self._assembly,
+            self._complaints,
+            pipeline.loop("spool upkeep", self.ingest.make_room, 2),
+        ]
         pipeline.monitor.metrics.gauge(
             "agentlens.traces.open", "Traces waiting to be complete", lambda: [({}, self.spool.open_traces())]
         )
@@ -75,7 +88,7 @@ class Receiver:
 
     def catch_up(self, deadline: float) -> bool:
         """Wait until all that is due now is assembled. The deadline is on the monotonic clock."""
-        return self._assembly.catch_up(deadline)
+        return self._assembly.catch_up(deadline) and self._complaints.catch_up(deadline)
 
     def stop(self, deadline: float) -> None:
         """Open traces and unfinished jobs stay in the store for the next start. Held spans leave now."""

@@ -7,7 +7,9 @@ from agentlens_otel.config import RetentionSettings
 from agentlens_otel.store import labels
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.database import Database, chunks, marks
+from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.ledger import DAY
+from agentlens_otel.store.marks import has_mark
 from agentlens_otel.store.results import RunKey
 
 Subject = Literal["trace_id", "session_id", "user_id"]
@@ -23,11 +25,12 @@ _CONTENT_LENGTH = {
 
 
 def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:
-    """With their results and labels. A job whose run is gone ends by itself."""
+    """With their results, labels, marks, feedback and indexed words. A job whose run is gone ends by itself."""
     with db.transaction():
         labels.erase_runs(db, keys)
-        for table in ("results", "runs"):
+        for table in ("run_marks", "results", "runs"):
             db.execute_many(f"DELETE FROM {table} WHERE trace_id = ? AND span_id = ?", keys)
+        Feedbacks(db).erase_runs(keys)
 
 
 def runs_about(db: Database, subject: Subject, values: Sequence[str]) -> list[RunKey]:
@@ -42,7 +45,7 @@ def erase_unsent(db: Database, trace_ids: Collection[str]) -> None:
 
 
 def apply_retention(db: Database, settings: RetentionSettings, now: float) -> bool:
-    """Remove one batch of the oldest runs and verdicts, but never a labelled run. True if there is more."""
+    """Remove a batch of the oldest verdicts and runs, unless labelled or in the dataset. True if more."""
     cutoff = now - settings.days * DAY
     over = 1 - settings.max_mb * 2**20 / max(1, content_bytes(db))
     unlabelled = (
@@ -53,7 +56,7 @@ def apply_retention(db: Database, settings: RetentionSettings, now: float) -> bo
         cutoff, limit = now + DAY, min(_BATCH, 1 + int(over * db.scalar("SELECT count(*) FROM runs")))
     runs = db.query(
         f"SELECT trace_id, span_id FROM runs WHERE at < ? AND awaiting = 0 AND {unlabelled}"
-        " ORDER BY at LIMIT ?",
+        f" AND NOT {has_mark('runs', 'dataset')} ORDER BY at LIMIT ?",
         [cutoff, limit],
     )
     if runs:
@@ -63,6 +66,7 @@ def apply_retention(db: Database, settings: RetentionSettings, now: float) -> bo
     )
     if oldest:
         JudgeCache(db).clear(before=oldest[-1][0] + 1e-6)
+    Feedbacks(db).expire(now)
     last_hour = int((now - max(settings.days, _SUMS_DAYS) * DAY) // 3600)
     for table in ("hourly", "tallies"):
         if db.query(f"SELECT 1 FROM {table} WHERE hour < ? LIMIT 1", [last_hour]):

@@ -1,0 +1,96 @@
+"""End users' feedback: reading what a backend posts, and judging the runs that users complain of."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import orjson
+
+from agentlens_otel.assembly.spooled import TOMBSTONE_SECONDS
+from agentlens_otel.errors import InputError
+from agentlens_otel.model import Run
+from agentlens_otel.redaction import Redactor
+from agentlens_otel.store.feedback import Feedback, Feedbacks, Thumb
+from agentlens_otel.text import storable
+
+COMMENT_CHARACTERS = 10_000
+_THUMB_KEYS = ("thumb", "thumbs", "rating", "value", "score", "feedback")
+_THUMBS: dict[Thumb, set[str]] = {
+    "up": {"up", "thumbsup", "thumbup", "👍", "positive", "good", "like", "true", "1", "+1"},
+    "down": {"down", "thumbsdown", "thumbdown", "👎", "negative", "bad", "dislike", "false", "0", "-1"},
+}
+# How long the run that holds a named span gets to turn up, before the trace's other runs are taken for it.
+_NAMED_RUN_SECONDS = 120
+_RUNS_A_COMPLAINT = 20
+
+
+def read_feedback(body: bytes, redactor: Redactor, now: float) -> Feedback:
+    try:
+        document = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        document = None
+    if not isinstance(document, dict):
+        raise InputError('send a JSON object such as {"trace_id": "...", "thumb": "down", "comment": "..."}')
+    given = {_squeezed(key): value for key, value in document.items() if value not in (None, "")}
+    comment = given.get("comment", "")
+    if not isinstance(comment, str) or len(comment) > COMMENT_CHARACTERS:
+        raise InputError(f"comment must be text of at most {COMMENT_CHARACTERS:,} characters")
+    return Feedback(
+        _hex_id("trace_id", given.get("traceid"), 32),
+        _hex_id("span_id", given["spanid"], 16) if "spanid" in given else "",
+        _thumb(next((given[key] for key in _THUMB_KEYS if key in given), None)),
+        redactor.run(Run(input=storable(comment.strip()))).input or None,
+        now,
+    )
+
+
+def _squeezed(text: str) -> str:
+    """Makes `traceId`, `trace-id` and `Trace ID` one spelling. A leading minus stays."""
+    return re.sub(r"[_\s]|(?<=\w)-", "", text.lower())
+
+
+def _hex_id(name: str, given: Any, digits: int) -> str:
+    text = _squeezed(given).removeprefix("0x") if isinstance(given, str) else ""
+    if not re.fullmatch(f"[0-9a-f]{{{digits}}}", text):
+        raise InputError(f"{name} must be a string of {digits} hex digits")
+    return text
+
+
+def _thumb(given: Any) -> Thumb:
+    spelling = _squeezed(str(given)).removesuffix(".0")
+    for thumb, spellings in _THUMBS.items():
+        if spelling in spellings:
+            return thumb
+    raise InputError('thumb must be "up" or "down"')
+
+
+class Complaints:
+    """A thumbs-down may come before its run is complete, or to another replica, so it waits in the store."""
+
+    def __init__(
+        self,
+        feedback: Feedbacks,
+        handled_runs: Callable[[str], Sequence[Run]],
+        keep: Callable[[Run, float], None],
+        clock: Callable[[], float],
+    ) -> None:
+        self._feedback = feedback
+        self._handled_runs = handled_runs
+        self._keep = keep
+        self._clock = clock
+
+    def step(self) -> None:
+        now = self._clock()
+        for complaint in self._feedback.waiting(now - TOMBSTONE_SECONDS):
+            runs = self._meant(complaint, now)
+            for run in runs:
+                self._keep(run, now)
+            if runs:
+                self._feedback.settle(complaint)
+
+    def _meant(self, complaint: Feedback, now: float) -> Sequence[Run]:
+        runs = self._handled_runs(complaint.trace_id)
+        named = [run for run in runs if any(span.span_id == complaint.span_id for span in run.spans)]
+        if named or (complaint.span_id and now - complaint.at < _NAMED_RUN_SECONDS):
+            return named
+        return sorted(runs, key=lambda run: run.start_ns or 0)[-_RUNS_A_COMPLAINT:]

@@ -1,0 +1,94 @@
+"""End users' thumbs and comments."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.windows import HOUR
+
+Thumb = Literal["up", "down"]
+_COLUMNS = "trace_id, span_id, thumb, comment, at"
+
+
+class Feedback(NamedTuple):
+    trace_id: str
+    # Empty for the whole trace.
+    span_id: str
+    thumb: Thumb
+    comment: str | None
+    at: float
+
+
+def _is_about(table: str) -> str:
+    """Feedback `f` that names no stored run of its trace is about them all."""
+    return (
+        f"f.trace_id = {table}.trace_id AND (f.span_id = {table}.span_id OR NOT EXISTS"
+        " (SELECT 1 FROM runs named WHERE named.trace_id = f.trace_id AND named.span_id = f.span_id))"
+    )
+
+
+def thumb_of(table: str) -> str:
+    """An SQL expression on a table with a run's ids: its latest thumb, or NULL."""
+    return f"(SELECT f.thumb FROM feedback f WHERE {_is_about(table)} ORDER BY f.at DESC LIMIT 1)"
+
+
+class Feedbacks:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def put(self, feedback: Feedback) -> None:
+        """A user may change their mind, or add a comment later. A thumbs-down reopens a handled run."""
+        is_complaint = feedback.thumb == "down"
+        with self._db.transaction():
+            self._db.execute(
+                f"INSERT INTO feedback ({_COLUMNS}, is_waiting) VALUES (?, ?, ?, ?, ?, ?)"
+                " ON CONFLICT (trace_id, span_id) DO UPDATE SET comment = CASE WHEN excluded.thumb ="
+                " feedback.thumb THEN coalesce(excluded.comment, feedback.comment) ELSE excluded.comment END,"
+                " thumb = excluded.thumb, at = excluded.at, is_waiting = excluded.is_waiting",
+                [*feedback, int(is_complaint)],
+            )
+            if is_complaint:
+                self._db.execute(
+                    "DELETE FROM run_marks WHERE trace_id = ? AND mark = 'handled' AND EXISTS"
+                    f" (SELECT 1 FROM feedback f WHERE f.span_id = ? AND {_is_about('run_marks')})",
+                    feedback[:2],
+                )
+
+    def of_run(self, key: RunKey) -> list[Feedback]:
+        """Newest first."""
+        rows = self._db.query(
+            "SELECT f.trace_id, f.span_id, f.thumb, f.comment, f.at FROM runs u CROSS JOIN feedback f"
+            f" WHERE u.trace_id = ? AND u.span_id = ? AND {_is_about('u')} ORDER BY f.at DESC LIMIT 20",
+            key,
+        )
+        return list(map(Feedback._make, rows))
+
+    def of_trace(self, trace_id: str) -> list[Feedback]:
+        sql = f"SELECT {_COLUMNS} FROM feedback WHERE trace_id = ? ORDER BY at DESC LIMIT 20"
+        return list(map(Feedback._make, self._db.query(sql, [trace_id])))
+
+    def waiting(self, since: float) -> list[Feedback]:
+        sql = f"SELECT {_COLUMNS} FROM feedback WHERE at >= ? AND is_waiting = 1 ORDER BY at"
+        return list(map(Feedback._make, self._db.query(sql, [since])))
+
+    def settle(self, feedback: Feedback) -> None:
+        sql = "UPDATE feedback SET is_waiting = 0 WHERE trace_id = ? AND span_id = ?"
+        self._db.execute(sql, feedback[:2])
+
+    def erase_runs(self, keys: Collection[RunKey]) -> None:
+        """Call once the runs are gone. What is about a whole trace goes with the last of its runs."""
+        self._db.execute_many(
+            "DELETE FROM feedback WHERE trace_id = ? AND (span_id = ?"
+            " OR NOT EXISTS (SELECT 1 FROM runs WHERE runs.trace_id = feedback.trace_id))",
+            keys,
+        )
+
+    def erase_traces(self, trace_ids: Collection[str]) -> None:
+        self._db.execute_many("DELETE FROM feedback WHERE trace_id = ?", [(each,) for each in trace_ids])
+
+    def expire(self, now: float) -> None:
+        """Without its run, nothing says whose comment it is, so `forget` could not find it."""
+        runless = "at < ? AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.trace_id = feedback.trace_id)"
+        if self._db.query(f"SELECT 1 FROM feedback WHERE {runless} LIMIT 1", [now - HOUR]):
+            self._db.execute(f"DELETE FROM feedback WHERE {runless}", [now - HOUR])

@@ -1,0 +1,158 @@
+"""Finding the results, and the runs, that a person asks to see."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from agentlens_otel.model import OUTCOMES
+from agentlens_otel.store.database import Database, marks
+from agentlens_otel.store.feedback import thumb_of
+from agentlens_otel.store.marks import has_mark
+from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.search import SearchIndex
+from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
+
+# Up to this many matches, a search starts from them; beyond it, from the newest results.
+_FEW_MATCHES = 5000
+_JUDGE_SAID = (
+    "EXISTS (SELECT 1 FROM results j CROSS JOIN versions v WHERE j.trace_id = u.trace_id"
+    " AND j.span_id = u.span_id AND j.outcome || '' = '{}' AND v.evaluator = j.evaluator"
+    " AND v.version = j.version AND v.is_judge = 1)"
+)
+_PASSED, _FAILED = _JUDGE_SAID.format("pass"), _JUDGE_SAID.format("fail")
+FEEDBACK = {
+    "down": f"{thumb_of('u')} = 'down'",
+    "up": f"{thumb_of('u')} = 'up'",
+    "any": f"{thumb_of('u')} IS NOT NULL",
+    "disagree": f"CASE {thumb_of('u')} WHEN 'up' THEN {_FAILED} WHEN 'down' THEN {_PASSED} AND NOT {_FAILED} END",
+}
+_MARKED = "(u.trace_id, u.span_id) IN (SELECT trace_id, span_id FROM run_marks WHERE mark = '{}')"
+STATES = {
+    "open": f"NOT {has_mark('u', 'handled')}",
+    "handled": _MARKED.format("handled"),
+    "dataset": _MARKED.format("dataset"),
+    "any": "1 = 1",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """What is empty filters nothing. `feedback` and `state` are keys of FEEDBACK and STATES."""
+
+    window: Window = ALL_TIME
+    outcomes: Sequence[str] = OUTCOMES
+    evaluator: str = ""
+    version: str = ""
+    service: str = ""
+    agent: str = ""
+    dimensions: Mapping[str, str] = field(default_factory=dict)
+    text: str = ""
+    feedback: str = ""
+    state: str = "any"
+
+
+class Hit(NamedTuple):
+    """A result, with what the inbox needs of its run. `details` is JSON, and empty for a pass."""
+
+    trace_id: str
+    span_id: str
+    at: float
+    evaluator: str
+    outcome: str
+    score: float | None
+    reason: str | None
+    details: str
+    failed_tool: str | None
+    thumb: str | None
+
+
+class Hits(NamedTuple):
+    newest: list[Hit]
+    # Where there may be more: they are all from before this many milliseconds since 1970.
+    more_before_ms: int | None
+
+
+def find(db: Database, wanted: Wanted, about: int) -> Hits:
+    """The newest `about` results, and those of the same millisecond as the last, so that paging loses none."""
+    hits = _select(db, wanted, about)
+    if len(hits) < about:
+        return Hits(hits, None)
+    last_ms, (since, until) = math.floor(hits[-1].at * 1000), wanted.window.bounds
+    end = min(until, (last_ms + 1) / 1000)
+    tied = _select(
+        db, replace(wanted, window=Window(max(since, min(hits[-1].at, last_ms / 1000)), end)), 2**31
+    )
+    return Hits([hit for hit in hits if hit.at >= end] + tied, last_ms if last_ms / 1000 > since else None)
+
+
+def _select(db: Database, wanted: Wanted, limit: int) -> list[Hit]:
+    of_runs, few_runs = _run_conditions(db, wanted)
+    # CROSS JOIN fixes the order in which SQLite reads the two, and `|| ''` keeps it off the wrong index.
+    tables, outcome = (
+        ("runs u CROSS JOIN results r", "r.outcome || ''")
+        if few_runs
+        else ("results r CROSS JOIN runs u", "r.outcome")
+    )
+    equal = {
+        "r.evaluator || ''": wanted.evaluator,
+        "r.version": wanted.version,
+        "r.service": wanted.service,
+        "r.agent": wanted.agent,
+    }
+    conditions: list[tuple[str, Sequence[Any]]] = [
+        (f"{outcome} IN ({marks(wanted.outcomes)})", wanted.outcomes),
+        wanted.window.sql("u.at + 0" if few_runs else "r.at"),
+        *((f"{column} = ?", [value]) for column, value in equal.items() if value),
+        # Quotes inside a value are escaped, so only the pair itself holds this text.
+        *(
+            ("replace(r.dimensions, ?, '') <> r.dimensions", [json.dumps({name: value})[1:-1]])
+            for name, value in wanted.dimensions.items()
+        ),
+        *of_runs,
+    ]
+    rows = db.query(
+        "SELECT r.trace_id, r.span_id, r.at, r.evaluator, r.outcome, r.score, substr(r.reason, 1, 400),"
+        " CASE WHEN r.outcome = 'pass' THEN '' ELSE r.details END,"
+        f" (SELECT tool FROM failed_tools WHERE run_id = found.run_id), {thumb_of('r')}"
+        f" FROM (SELECT r.id AS result_id, u.id AS run_id FROM {tables}"
+        " WHERE r.trace_id = u.trace_id AND r.span_id = u.span_id"
+        f" AND {' AND '.join(sql for sql, _ in conditions)} ORDER BY r.at DESC LIMIT ?) found"
+        " CROSS JOIN results r WHERE r.id = found.result_id",
+        [*(value for _, values in conditions for value in values), limit],
+    )
+    return sorted(map(Hit._make, rows), key=lambda hit: (-hit.at, hit.evaluator))
+
+
+def _run_conditions(db: Database, wanted: Wanted) -> tuple[list[tuple[str, Sequence[Any]]], bool]:
+    """And whether they pick few runs."""
+    conditions: list[tuple[str, Sequence[Any]]] = [(STATES[wanted.state], [])]
+    few = wanted.state in ("handled", "dataset") or bool(wanted.feedback)
+    if wanted.feedback:
+        # Feedback is kept for an hour at most before its run arrives.
+        given = "u.trace_id IN (SELECT trace_id FROM feedback WHERE at >= ?)"
+        conditions += [(given, [wanted.window.bounds[0] - HOUR]), (FEEDBACK[wanted.feedback], [])]
+    if wanted.text:
+        matches, query = SearchIndex(db).matching(wanted.text)
+        is_rare = not db.query(f"{matches} LIMIT 1 OFFSET {_FEW_MATCHES}", [query])
+        conditions.append((f"u.id{'' if is_rare else ' + 0'} IN ({matches})", [query]))
+        few = few or is_rare
+    return conditions, few
+
+
+def runs_of_trace(db: Database, trace_id: str) -> list[RunKey]:
+    return db.query("SELECT trace_id, span_id FROM runs WHERE trace_id = ? ORDER BY at, id", [trace_id])
+
+
+def has_runs(db: Database) -> bool:
+    return bool(db.query("SELECT 1 FROM runs LIMIT 1"))
+
+
+def labels_of_run(db: Database, key: RunKey) -> list[tuple[str, str, str, str, float | None]]:
+    """The evaluator, version, labeller, outcome and grade of each."""
+    return db.query(
+        "SELECT evaluator, version, labeller, outcome, grade FROM labels"
+        " WHERE trace_id = ? AND span_id = ? ORDER BY id",
+        key,
+    )
