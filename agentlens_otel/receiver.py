@@ -1,7 +1,10 @@
 """Wires the spool and assembly in front of the pipeline. It knows nothing of sockets."""
 
+import hashlib
+import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from opentelemetry.sdk.metrics.export import MetricReader
 
@@ -20,6 +23,13 @@ from agentlens_otel.store.held import HeldSpans
 from agentlens_otel.store.outbox import Outbox, Signal
 from agentlens_otel.store.spool import Spool
 from agentlens_otel.store.store import Store
+
+
+def _spool_name(path: str | None) -> str:
+    """Equal on replicas that share a spool, so that a dashboard can count each spool once."""
+    if not path:
+        return "store"
+    return hashlib.sha256(f"{socket.gethostname()}:{Path(path).resolve()}".encode()).hexdigest()[:8]
 
 
 class Receiver:
@@ -61,8 +71,11 @@ class Receiver:
             self._complaints,
             pipeline.loop("spool upkeep", self.ingest.make_room, 2),
         ]
+        labels = {"spool": _spool_name(config.spool)}
         pipeline.monitor.metrics.gauge(
-            "agentlens.traces.open", "Traces waiting to be complete", lambda: [({}, self.spool.open_traces())]
+            "agentlens.traces.open",
+            "Traces waiting to be complete",
+            lambda: [(labels, self.spool.open_traces())],
         )
 
     def _assemble(self) -> bool:

@@ -44,8 +44,9 @@ class Metrics:
                 "verdict.delay": "From a run's assembly to its verdict",
             }.items()
         }
-        for name in ("spans.received", "traces.ignored"):
-            self.add(name, 0)
+        for name in COUNTERS:
+            if name.startswith(("spans.", "logs.", "traces.")):
+                self.add(name, 0)
 
     def add(self, name: str, amount: float, labels: Labels | None = None) -> None:
         self._counters[name].add(amount, labels and self._capped(labels))
@@ -74,6 +75,10 @@ class Metrics:
         with_outcome = {**labels, "outcome": result.outcome}
         self.add_one_of("evaluations", times, with_outcome, "outcome", OUTCOMES)
         self.add_one_of("evaluations.weighted", weight * times, with_outcome, "outcome", OUTCOMES)
+        if result.passed is not None:
+            self.add_one_of(
+                "evaluations.weight_squared", weight**2 * times, with_outcome, "outcome", OUTCOMES[:2]
+            )
         if result.score is None:
             return
         self.add("evaluation.score.weighted", result.score * weight * times, labels)
