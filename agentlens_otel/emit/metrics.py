@@ -75,10 +75,7 @@ class Metrics:
         with_outcome = {**labels, "outcome": result.outcome}
         self.add_one_of("evaluations", times, with_outcome, "outcome", OUTCOMES)
         self.add_one_of("evaluations.weighted", weight * times, with_outcome, "outcome", OUTCOMES)
-        if result.passed is not None:
-            self.add_one_of(
-                "evaluations.weight_squared", weight**2 * times, with_outcome, "outcome", OUTCOMES[:2]
-            )
+        self.add_one_of("evaluations.weight_squared", weight**2 * times, with_outcome, "outcome", OUTCOMES)
         if result.score is None:
             return
         self.add("evaluation.score.weighted", result.score * weight * times, labels)

@@ -22,7 +22,7 @@ ALARM_EVENT = "agentlens.alarm"
 COUNTERS = {
     "evaluations": "Results, by outcome",
     "evaluations.weighted": "Results, each weighted by 1 / its probability",
-    "evaluations.weight_squared": "Squared weights of passes and fails, for the effective sample size",
+    "evaluations.weight_squared": "The squares of those weights, for the effective sample size",
     "evaluation.score.weighted": "Scores, each weighted by 1 / its probability",
     "criteria.weighted": "Verdicts on single criteria, each weighted by 1 / its probability",
     "criterion.score.weighted": "Scores on single criteria, each weighted by 1 / its probability",
