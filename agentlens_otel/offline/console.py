@@ -1,11 +1,13 @@
 """What `eval` and `compare` share on the command line: a progress bar, and a stdout of their own."""
 
+import asyncio
+import gc
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -14,7 +16,9 @@ from agentlens_otel.offline.batch import Batch
 from agentlens_otel.offline.display import Block, print_blocks
 from agentlens_otel.terminal import console
 
+T = TypeVar("T")
 _INTERRUPTED = 130
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 @contextmanager
@@ -32,8 +36,7 @@ def reserved_stdout() -> Iterator[TextIO]:
         yield copy
 
 
-@contextmanager
-def progress_bar(batch: Batch) -> Iterator[None]:
+def run_with_progress(batch: Batch, work: Coroutine[Any, Any, T]) -> T:
     stderr = console(stderr=True)
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
@@ -41,14 +44,19 @@ def progress_bar(batch: Batch) -> Iterator[None]:
     batch.progress = lambda done, total: (
         bar.update(task, completed=done) if done else bar.reset(task, total=total)
     )
+    # The process is ours here, and at the default the collector keeps walking litellm's large heap.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:
         with bar:
-            yield
+            return asyncio.run(work)
     except KeyboardInterrupt:
         click.echo(
             "Interrupted. Verdicts so far are cached; the same command carries on from them.", err=True
         )
         raise SystemExit(_INTERRUPTED) from None
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def show(stdout: TextIO, document: Any, blocks: Iterator[Block], *, as_json: bool) -> None:

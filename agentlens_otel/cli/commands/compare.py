@@ -44,11 +44,9 @@ def command(
 
     Each is a dataset, a trace file, a suite, or the saved output of `eval --json`.
     """
-    import asyncio
-
     from agentlens_otel.offline.batch import Batch
     from agentlens_otel.offline.comparing import compare_sources
-    from agentlens_otel.offline.console import progress_bar, reserved_stdout, show
+    from agentlens_otel.offline.console import reserved_stdout, run_with_progress, show
     from agentlens_otel.offline.datasets import write_text
     from agentlens_otel.offline.display import as_junit, as_markdown, comparison_blocks
     from agentlens_otel.offline.gate import GateRules
@@ -59,8 +57,7 @@ def command(
     for path in reports:
         refuse_bad_target(path, [baseline, candidate])
     with reserved_stdout() as stdout, Batch(config) as batch:
-        with progress_bar(batch):
-            comparison = asyncio.run(compare_sources(batch, baseline, candidate, rules, pairwise))
+        comparison = run_with_progress(batch, compare_sources(batch, baseline, candidate, rules, pairwise))
         show(stdout, comparison.to_json(), comparison_blocks(comparison), as_json=as_json)
     for path, render in reports.items():
         write_text(path, render(comparison))

@@ -38,7 +38,7 @@ def command(
     import asyncio
 
     from agentlens_otel.offline.batch import Batch
-    from agentlens_otel.offline.console import progress_bar, reserved_stdout, show
+    from agentlens_otel.offline.console import reserved_stdout, run_with_progress, show
     from agentlens_otel.offline.display import estimate_blocks, evaluation_blocks
     from agentlens_otel.offline.keeping import draw_spot_check, refuse_bad_target, save_runs
     from agentlens_otel.offline.plan import AgentOptions
@@ -51,8 +51,7 @@ def command(
             estimate = asyncio.run(batch.estimate(trials))
             show(stdout, estimate, estimate_blocks(estimate), as_json=as_json)
             return
-        with progress_bar(batch):
-            evaluation = asyncio.run(batch.run(trials))
+        evaluation = run_with_progress(batch, batch.run(trials))
         if spot_check:
             evaluation = draw_spot_check(batch.db, config, evaluation)
         show(stdout, evaluation.to_json(), evaluation_blocks(evaluation), as_json=as_json)
