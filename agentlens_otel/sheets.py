@@ -18,7 +18,7 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 # Leading apostrophes are part of the match, so that text which starts with one survives a round trip.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
-_NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)")
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d\d?)?")
 _ROUNDED_ID = re.compile(r"\d(?:[.,]\d+)?E\+\d+", re.IGNORECASE)
 _limit_lock = threading.Lock()
 

@@ -79,9 +79,12 @@ def _show_judge(report: VersionReport) -> None:
     if report.by:
         say()
         print_table(
-            [report.by, "judged", "labels", "judge rate", "corrected rate", "change"],
-            [[side.value or _NO_VALUE, *_cells(side.figures), _change(side)] for side in report.sides],
+            [report.by, "judged", "labels", "judge rate", "corrected rate"],
+            [[side.value or _NO_VALUE, *_cells(side.figures)] for side in report.sides],
         )
+        for side in report.sides:
+            if change := _change(side):
+                say(f"{side.value}: {change}.")
 
 
 def _cells(figures: Figures) -> list[str]:
@@ -109,7 +112,7 @@ def _notes(report: VersionReport) -> list[str]:
     elif figures.judged:
         notes.append(f"To label some: agentlens-otel review export --evaluator {report.version.evaluator}")
     if figures.errors or figures.skipped:
-        notes.append(f"Left out: {figures.errors:,} judge errors and {figures.skipped:,} skipped runs.")
+        notes.append(f"Left out: {figures.errors:,} with a judge error, {figures.skipped:,} skipped.")
     if figures.hand_picked:
         notes.append(f"{figures.hand_picked:,} labels on runs picked by hand count for calibration only.")
     if seconds := report.coverage.uncovered_seconds:

@@ -120,7 +120,7 @@ class Figures:
 
 
 def interval_json(interval: Interval | None) -> dict[str, float] | None:
-    return interval and interval.to_json()
+    return interval.to_json() if interval else None
 
 
 def value_of(part: Slice, dimension: str) -> str:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.evaluators.judges.model_judge import all_of
 from agentlens_otel.model import Case, EvalResult, Run
 
 _ERRORS_BEFORE_GIVING_UP = 10
@@ -72,11 +72,15 @@ async def ask_each(
 ) -> list[Answer]:
     """Answers in the order of `items`, which is also the order in which they are begun."""
     answers: dict[int, Answer] = {}
-    remaining = enumerate(items)
+    remaining = (numbered for numbered in enumerate(items))
 
     async def work() -> None:
-        for index, item in remaining:
-            answers[index] = await ask(item)
+        try:
+            for index, item in remaining:
+                answers[index] = await ask(item)
+        finally:
+            # After a failure no new call begins, and those that are already paid for may end.
+            remaining.close()
 
-    await asyncio.gather(*(work() for _ in range(min(concurrency, len(items)))))
+    await all_of(work() for _ in range(min(concurrency, len(items))))
     return [answers[index] for index in range(len(items))]

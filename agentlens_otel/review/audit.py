@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain, zip_longest
 from typing import Any, Self
 
@@ -48,7 +48,7 @@ class Audit:
             bias.Finding(**each | {"figure": each["figure"] and Interval(**each["figure"])})
             for each in document["findings"]
         ]
-        return cls(**document | {"findings": findings})
+        return replace(cls(**document), findings=findings)
 
 
 def latest_audit(db: Database, evaluator: str, version: str) -> Audit | None:

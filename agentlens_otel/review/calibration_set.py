@@ -122,12 +122,12 @@ def load_set(
         raise InputError(f"{path}: the human column is empty")
     members = []
     with db.transaction():
-        for example, said, earlier in read:
+        for example, (outcome, grade, top), earlier in read:
             run = example.run
             stored = Results(db).run((run.trace_id or "", run.span_id or ""))
             if stored is None or stored.run != run:
                 stored = keep_offline_run(db, config, run, example.case, now)
-            label = Label(*stored.key, evaluator, "", _DATASET_LABELLER, *said, "hand")
+            label = Label(*stored.key, evaluator, "", _DATASET_LABELLER, outcome, grade, top, "hand")
             members.append(Member(stored, Labels(db).case(stored.key), [label], earlier))
     return members
 

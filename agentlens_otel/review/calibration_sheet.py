@@ -17,6 +17,7 @@ from agentlens_otel.trust.agreement import Kind
 
 _ORDERS = ("judge_ab", "judge_ba")
 _CHOICES = ("a", "b", "tie")
+_SUMMARIES = ("total", "sum", "average", "mean")
 _NO_VERDICT = ("", "error", "skipped")
 
 
@@ -31,6 +32,8 @@ def calibrate_sheet(path: str | os.PathLike[str], top: int | None = None) -> Cal
     usable = [row for row in labelled if all(row.text(c).lower() not in _NO_VERDICT for c in judge_columns)]
     if not usable:
         raise InputError(f"{path}: no row has both a human label and a judge's verdict")
+    if (last := _name(usable[-1])).lower() in _SUMMARIES:
+        raise usable[-1].problem(f"{last!r} looks like a summary of the rows above; remove that row")
     cells = [text for row in usable for c in (*people_columns, *judge_columns) if (text := row.text(c))]
     kind = "pairwise" if len(judge_columns) == 2 else "ordinal" if top else _kind(cells)
     top = top or (10 if any((parse_number(cell) or 0) > 5 for cell in cells) else 5)
@@ -71,7 +74,7 @@ def _judge_columns(path: str | os.PathLike[str], columns: Sequence[str]) -> Sequ
 
 def _kind(cells: Sequence[str]) -> Kind:
     """By the commonest sort of cell, so that it is the odd one out that gets refused."""
-    votes: Counter[Kind] = Counter(binary=0)
+    votes: Counter[Kind] = Counter({"binary": 0})
     for cell in cells:
         number = parse_number(cell)
         if cell.lower() in _CHOICES:

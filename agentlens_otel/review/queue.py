@@ -71,8 +71,8 @@ class ReviewQueue:
         self, key: RunKey, text: str, now: float, *, labeller: str = "", by_hand: bool = False
     ) -> Literal["new", "changed", "unchanged"]:
         """Record pass, fail or a grade. The rate counts it if the run was drawn and not picked `by_hand`."""
-        said = read_label(text, self.scale(key))
-        label = Label(*key, self.evaluator, self.version, storable(labeller), *said, "hand")
+        outcome, grade, top = read_label(text, self.scale(key))
+        label = Label(*key, self.evaluator, self.version, storable(labeller), outcome, grade, top, "hand")
         if not by_hand and self._draws.holds(key):
             label = label._replace(picked_by="queue")
         return self._labels.put(label, now)

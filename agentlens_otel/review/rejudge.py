@@ -25,7 +25,7 @@ class Rejudged:
     last_error: str | None
 
     def to_json(self) -> dict[str, object]:
-        counts = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
+        counts: dict[str, int] = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
         return {"evaluator": self.evaluator, "version": self.version, **counts, "last_error": self.last_error}
 
 

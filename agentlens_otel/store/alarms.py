@@ -31,7 +31,8 @@ class AlarmState:
 
 def _state(document: str) -> AlarmState:
     values = json.loads(document)
-    return AlarmState(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
+    values.update({name: tuple(value) for name, value in values.items() if isinstance(value, list)})
+    return AlarmState(**values)
 
 
 class AlarmStates:

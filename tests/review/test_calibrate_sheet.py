@@ -108,6 +108,7 @@ def test_a_judge_that_passes_everything_is_told_so():
         pytest.param("human,judge 1,0.2 3,0.5 5,1", "judge scores run from 0 to 1", id="unlike scales"),
         pytest.param("id,human,judge a,pass,pass a,fail,fail", "line 3: the id 'a' is also", id="same id"),
         pytest.param("human,verdict pass,pass", "no column named 'judge'", id="no judge"),
+        pytest.param("id,human,judge a,2,3 b,4,5 Average,3,4", "line 4: 'Average' looks", id="summary"),
         pytest.param("human,judge", "no rows", id="header only"),
         pytest.param("human,judge ,pass", "no row has both", id="not labelled"),
     ],
