@@ -3,6 +3,7 @@
 python -m benchmarks.report [RESULTS]
 """
 
+import os
 import random
 import statistics
 import subprocess
@@ -60,13 +61,15 @@ def fill(db: Database, count: int, now: float) -> None:
                 queue.label(item.key, queue.verdict(item.key).outcome, now)
 
 
-def seconds(work: Callable[[], object]) -> float:
-    times = []
+def seconds(work: Callable[[], object]) -> tuple[float, float]:
+    """On the clock, and of CPU: other programs on the machine stretch the first far more."""
+    elapsed, cpu = [], []
     for _ in range(5):
-        start = time.perf_counter()
+        start, before = time.perf_counter(), sum(os.times()[:4])
         work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        elapsed.append(time.perf_counter() - start)
+        cpu.append(sum(os.times()[:4]) - before)
+    return statistics.median(elapsed), statistics.median(cpu)
 
 
 def main(count: int) -> None:
@@ -77,17 +80,17 @@ def main(count: int) -> None:
             arguments = [sys.executable, "-m", "agentlens_otel", "report", "--db", db.location, *options]
             return lambda: subprocess.run(arguments, check=True, capture_output=True)
 
-        scan = seconds(lambda: db.query(SCAN))
+        scan, scan_cpu = seconds(lambda: db.query(SCAN))
         print(f"{count:,} results. Median of five; a command's time includes starting Python.")
-        print(f"{'one SQL scan of the results':30} {scan:6.2f} s")
+        print(f"{'one SQL scan of the results':30} {scan:6.2f} s, {scan_cpu:.2f} s of CPU")
         for name, work in {
             "report": command(),
             "report --since 7d": command("--since", "7d"),
             "report --by release": command("--by", "release"),
             "gauges": lambda: read_gauges(db, Config(), time.time()),
         }.items():
-            taken = seconds(work)
-            print(f"{name:30} {taken:6.2f} s  {taken / scan:5.2f} of the scan")
+            taken, cpu = seconds(work)
+            print(f"{name:30} {taken:6.2f} s, {cpu:.2f} s of CPU, {cpu / scan_cpu:.2f} of the scan's")
 
 
 if __name__ == "__main__":
