@@ -49,17 +49,24 @@ if TYPE_CHECKING:
     from agentlens_otel.intake.processor import JudgeSpanProcessor
     from agentlens_otel.intake.watch import watch
     from agentlens_otel.model import Case, EvalResult, Message, Run, ToolCall
+    from agentlens_otel.offline.api import acompare, aevaluate, compare, evaluate
+    from agentlens_otel.offline.datasets import Example, read_dataset, write_dataset
+    from agentlens_otel.offline.evaluation import Evaluation
+    from agentlens_otel.offline.gate import Comparison
     from agentlens_otel.store.cache import JudgeCache
 
 __all__ = [
     "AnswerRelevance",
     "Case",
+    "Comparison",
     "Conciseness",
     "Contains",
     "CostBudget",
     "EvalResult",
+    "Evaluation",
     "Evaluator",
     "ExactMatch",
+    "Example",
     "Faithfulness",
     "GroundedNumbers",
     "JsonSchema",
@@ -95,8 +102,14 @@ __all__ = [
     "ToolUse",
     "Usage",
     "UserFrustration",
+    "acompare",
+    "aevaluate",
+    "compare",
+    "evaluate",
     "evaluator",
+    "read_dataset",
     "watch",
+    "write_dataset",
 ]
 
 # Every other name is an evaluator or belongs with them.
@@ -105,6 +118,10 @@ _HOMES = {
     "intake.processor": ["JudgeSpanProcessor"],
     "intake.watch": ["watch"],
     "model": ["Case", "EvalResult", "Message", "Run", "ToolCall"],
+    "offline.api": ["evaluate", "aevaluate", "compare", "acompare"],
+    "offline.datasets": ["Example", "read_dataset", "write_dataset"],
+    "offline.evaluation": ["Evaluation"],
+    "offline.gate": ["Comparison"],
     "store.cache": ["JudgeCache"],
 }
 
