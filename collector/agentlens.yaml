@@ -20,4 +20,8 @@ export:
   # Behind a Collector that fans out, forwarding would give the backend every span twice.
   forward: false
 
+ui:
+  # Opens a run's trace in the compose stack's Grafana.
+  trace_url: http://localhost:3000/explore?schemaVersion=1&panes=%7B%22a%22:%7B%22datasource%22:%22tempo%22,%22queries%22:%5B%7B%22refId%22:%22A%22,%22queryType%22:%22traceql%22,%22query%22:%22{trace_id}%22%7D%5D%7D%7D
+
 store: .agentlens/agentlens.db

@@ -1,5 +1,7 @@
 """Pipeline health: where runs are lost or held up."""
 
+from collections.abc import Sequence
+
 from grafana_foundation_sdk.builders import dashboard, stat, timeseries
 
 from collector.dashboards import layout
@@ -22,11 +24,12 @@ _JUDGES = 'judge_model!=""'
 def build(triage_url: str) -> dashboard.Dashboard:
     board = layout.new_dashboard("agentlens-health", "Pipeline health", triage_url)
     status = layout.page("Open the status page", "/status")
-    for title, panels in {
+    rows: dict[str, Sequence[stat.Panel | timeseries.Panel]] = {
         "Funnel": [*_funnel(), *_flow()],
         "Queues and delay": _waiting(),
         "Errors": _errors(),
-    }.items():
+    }
+    for title, panels in rows.items():
         board.with_row(dashboard.Row(title))
         for panel in panels:
             board.with_panel(panel.links([status]))

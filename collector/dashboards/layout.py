@@ -76,7 +76,7 @@ def _filter(label: str, selector: str) -> dashboard.QueryVariable:
 def _link(title: str, kind: model.DashboardLinkType) -> dashboard.DashboardLink:
     link = dashboard.DashboardLink(title).type(kind)
     # The SDK's default tucks the link away in a menu.
-    link.build().placement = None
+    link.build().placement = None  # type: ignore[assignment]
     return link
 
 

@@ -1,0 +1,26 @@
+"""docs/telemetry.md against the code. test_live.py holds its types and labels against a real scrape."""
+
+import re
+
+from agentlens_otel.emit import names, records
+from agentlens_otel.model import EvalResult
+from agentlens_otel.reporting.gauges import GAUGES
+from tests.collector.reference import PAGE, documented_metrics
+
+
+def test_every_counter_and_report_gauge_is_listed():
+    emitted = [f"agentlens.{name}.total" for name in names.COUNTERS] + list(GAUGES)
+
+    assert {name.replace(".", "_") for name in emitted} - documented_metrics().keys() == set()
+
+
+def test_the_attributes_listed_are_those_emitted():
+    details = {"criteria": {"<criterion>": {"score": 1}}}
+    judged = EvalResult("<name>", 1.0, True, "Fine.", details, "v1", "model", 0.5)
+    failed = EvalResult.errored("<name>", "Timeout", "No answer.")
+    emitted = records.top_span_attributes([judged], explain=True)
+    for result in (judged, failed):
+        emitted |= records.result_attributes(result, explain=True)
+    about_results = PAGE[: PAGE.index("## Alarm event")]
+
+    assert set(re.findall(r"^\| `(\w+\.\S+)` \|", about_results, re.MULTILINE)) == emitted.keys()
