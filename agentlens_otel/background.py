@@ -7,26 +7,17 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from opentelemetry import context
-
 from agentlens_otel.errors import StoreError
+from agentlens_otel.evaluators.own_calls import own_call
 
 log = logging.getLogger("agentlens_otel")
-_ours = threading.local()
 _PAUSE_AFTER_ERROR_SECONDS = 1
-
-
-def on_our_thread() -> bool:
-    return hasattr(_ours, "marked")
 
 
 def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     def run() -> None:
-        _ours.marked = True
-        # Instrumentation libraries look for one or the other of these keys.
-        for key in (context._SUPPRESS_INSTRUMENTATION_KEY, "suppress_instrumentation"):
-            context.attach(context.set_value(key, True))
-        target()
+        with own_call():
+            target()
 
     thread = threading.Thread(target=run, name=f"agentlens-{name}", daemon=True)
     thread.start()

@@ -25,6 +25,7 @@ DEFAULT_CONFIG = "agentlens.yaml"
 DEFAULT_STORE = ".agentlens/agentlens.db"
 # A dimension becomes a metric label, so it must not displace one of ours.
 _RESERVED_LABELS = {"service", "agent", "evaluator", "version", "judge_model", "outcome", "criterion", "le"}
+_RESERVED_LABELS |= {"job", "instance"}  # Prometheus adds these
 
 
 def _http_url(url: str) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,12 +22,13 @@ from agentlens_otel.emit.sdk_senders import LoggerSender, SpanExporterSender
 from agentlens_otel.emit.senders import Sender, sender_for
 from agentlens_otel.errors import InputError, StoreError
 from agentlens_otel.evaluators.base import Evaluator
-from agentlens_otel.intake.inbox import Inbox
+from agentlens_otel.intake.inbox import Inbox, Item
+from agentlens_otel.intake.open_spans import OpenSpans, as_of_now
 from agentlens_otel.intake.sdk import read_sdk_span
 from agentlens_otel.intake.tracing import global_logger_provider
 from agentlens_otel.judging.admission import CheckedRun
 from agentlens_otel.judging.handler import interpreter_is_exiting
-from agentlens_otel.model import Event, Span
+from agentlens_otel.model import Event
 from agentlens_otel.pipeline import Pipeline
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.outbox import Signal
@@ -86,6 +87,7 @@ class InProcess:
             clock=setup.clock,
         )
         self._inbox = inbox
+        self._open = OpenSpans()
         self._monitor = pipeline.monitor
         self._traces = LiveTraces(config, pipeline.reader)
         self._forwarder = None
@@ -110,47 +112,50 @@ class InProcess:
     def _assemble(self) -> None:
         now, flush = self.pipeline.clock(), self._flushes > 0
         self._take(self._inbox.drain(), now)
-        still_open = defaultdict(list)
-        for span in self._inbox.open.copy().values() if self._traces else ():
-            still_open[f"{span.context.trace_id:032x}" if span.context else ""].append(span)
-        # A span that ended during that copy is in neither list, so its trace cannot be trusted yet.
-        unsettled = self._take(self._inbox.drain(), now)
         self._note_shed()
-        self._inbox.forget_oldest()
+        still_open = self._open.by_trace()
         harvest = self._traces.harvest(
-            still_open, lambda trace_id: _as_of_now(still_open[trace_id]), unsettled, now, flush=flush
+            still_open, lambda trace_id: [as_of_now(span) for span in still_open[trace_id]], now, flush=flush
         )
         self._admit(harvest, now)
 
-    def _take(self, items: Sequence[ReadableSpan | Event], now: float) -> set[str]:
-        """Gives the ids of the traces that changed."""
-        changed, spans = set(), 0
+    def _take(self, items: Sequence[Item], now: float) -> None:
+        spans = 0
         for item in items:
-            if isinstance(item, Event):
+            if isinstance(item, tuple):
+                self._open.started(item)
+            elif isinstance(item, Event):
                 self._traces.add(item, now)
-                changed.add(item.trace_id)
-                continue
-            span = read_sdk_span(item)
-            ours = span.scope == SCOPE or self._inbox.is_own(int(span.span_id, 16))
-            if self._forwarder and not ours and may_be_top(span, self.pipeline.reader):
-                self._forwarder.hold((span.trace_id, span.span_id), item)
-            elif self._forwarder:
-                self._forwarder.pass_on(item)
-            if not ours:
-                self._traces.add(span, now)
-                changed.add(span.trace_id)
-                spans += 1
+            elif context := item.context:
+                is_ours = self._open.ended(context.span_id)
+                # A span that is recorded but not sampled is exported by nobody.
+                if context.trace_flags.sampled:
+                    spans += self._take_span(item, is_ours, now)
         self._monitor.count("spans.received", spans)
-        return changed
+
+    def _take_span(self, ended: ReadableSpan, is_ours: bool, now: float) -> bool:
+        """Whether it is the agent's."""
+        span = read_sdk_span(ended)
+        is_agents = not is_ours and span.scope != SCOPE
+        if is_agents:
+            self._traces.add(span, now)
+        if self._forwarder and is_agents and may_be_top(span, self.pipeline.reader):
+            self._forwarder.hold((span.trace_id, span.span_id), ended)
+        elif self._forwarder:
+            self._forwarder.pass_on(ended)
+        return is_agents
 
     def _note_shed(self) -> None:
         inbox = self._inbox
+        if not inbox.shed_traces:
+            return
         while inbox.shed_traces:
-            self._traces.mark_damaged(f"{inbox.shed_traces.popleft():032x}")
-        if newly := inbox.shed - self._counted_shed:
-            self._counted_shed += newly
-            self._monitor.count("spans.shed", newly)
-            self._monitor.notice("shed", "spans end faster than they are read, and some are dropped")
+            self._traces.mark_damaged(inbox.shed_traces.popleft())
+        self._open.forget_ended()
+        newly = inbox.shed_spans - self._counted_shed
+        self._counted_shed += newly
+        self._monitor.count("spans.shed", newly)
+        self._monitor.notice("shed", "spans end faster than they are read, and some are dropped")
 
     def _admit(self, harvest: Harvest, now: float) -> None:
         admission = self.pipeline.admission
@@ -180,8 +185,7 @@ class InProcess:
         """Times are on the monotonic clock."""
         self._flushes += 1
         try:
-            # Twice, for the traces that changed in the middle of the first pass.
-            done = all(self._assembly.catch_up(deadline) for _ in range(2))
+            done = self._assembly.catch_up(deadline)
         finally:
             self._flushes -= 1
         try:
@@ -210,12 +214,3 @@ class InProcess:
                     unjudged,
                     self.store.db.location,
                 )
-
-
-def _as_of_now(spans: Sequence[ReadableSpan]) -> list[Span]:
-    """Open spans as if they ended now, with a copy of their attributes, which are still being written."""
-    views = [read_sdk_span(span) for span in spans]
-    for view in views:
-        view.end_ns = view.end_ns or time.time_ns()
-        view.attributes = dict(view.attributes)
-    return views

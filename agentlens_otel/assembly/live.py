@@ -24,6 +24,7 @@ class _Buffered:
     # When to look again while spans are open: soon after a change, then seldom.
     next_look: float = 0
     looked: float = 0
+    is_changed: bool = False
     # Nothing is open, but more may start.
     is_settling: bool = False
     # When each finished run under an open parent was first seen so.
@@ -62,7 +63,9 @@ class LiveTraces:
             trace.spans.append(item)
         else:
             trace.logs.append(item)
-        trace.last_change = now
+        if trace.is_changed and trace.last_change == now:
+            return
+        trace.last_change, trace.is_changed = now, True
         pause = min(self._waits.settle, _HANDOFF_SECONDS)
         # A trace that never pauses is looked at all the same.
         trace.next_look = min(now + pause, trace.looked + max(pause, self._waits.gap_timeout / 4))
@@ -76,16 +79,13 @@ class LiveTraces:
         self,
         open_traces: Collection[str],
         open_spans: Callable[[str], Sequence[Span]],
-        unsettled: Collection[str],
         now: float,
         *,
         flush: bool,
     ) -> Harvest:
-        """Traces in `unsettled` changed while the open ones were listed, and wait for the next call."""
+        """A flush waives the waits for spans that might yet start."""
         harvest = Harvest()
         for trace_id, trace in list(self._traces.items()):
-            if trace_id in unsettled:
-                continue
             due = flush or now >= trace.next_look or len(trace.spans) > self._max_trace_spans
             if trace_id in open_traces:
                 if due:
@@ -121,7 +121,7 @@ class LiveTraces:
         harvest.waiting_tops[trace_id] = waiting
         self._remember(trace_id, done)
         if still_open or waiting:
-            trace.looked, trace.is_settling = now, not still_open
+            trace.looked, trace.is_changed, trace.is_settling = now, False, not still_open
             gone = set(done)
             trace.spans = [span for span in spans if span.span_id not in gone]
             trace.logs = [log for log in trace.logs if log.span_id not in gone]

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from agentlens_otel.assembly.structure import Shape, ids_of, shape_of, split_off_late
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader, Role
-from agentlens_otel.intake.otlp import read_logs, read_spans
+from agentlens_otel.intake.otlp import parse_spans, read_logs
 from agentlens_otel.model import Event, Run, Span, Trace
 from agentlens_otel.store.spool import Look, OpenTrace, Part
 
@@ -31,7 +30,7 @@ def read_parts(parts: Iterable[Part]) -> tuple[dict[int, list[Span]], list[Event
     spans, logs = {}, list[Event]()
     for part in parts:
         if part.signal == "traces":
-            spans[part.id] = list(read_spans(ExportTraceServiceRequest.FromString(part.body)))
+            spans[part.id] = parse_spans(part.body)
         else:
             logs += read_logs(ExportLogsServiceRequest.FromString(part.body))
     return spans, logs
@@ -47,9 +46,11 @@ class Examiner:
         self._waits = config.assembly
         self._limits = config.limits
         self._reader = reader
+        # The commonest first, as the search stops at a hit.
+        self._markers = sorted(reader.markers, key=lambda marker: not marker.startswith(b"gen_ai"))
 
     def examine(self, trace: OpenTrace, now: float) -> Examined:
-        markers = self._reader.markers
+        markers = self._markers
         worth_parsing = trace.handled or any(
             marker in part.body for part in trace.parts for marker in markers
         )

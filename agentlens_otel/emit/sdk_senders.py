@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
@@ -15,7 +14,7 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_s
 
 from agentlens_otel.emit.names import SCOPE
 from agentlens_otel.emit.senders import SendError
-from agentlens_otel.intake.otlp import read_logs, read_spans
+from agentlens_otel.intake.otlp import parse_spans, read_logs
 
 
 def _context(trace_id: str, span_id: str | None) -> SpanContext:
@@ -42,7 +41,7 @@ class SpanExporterSender:
                     end_time=span.end_ns,
                     instrumentation_scope=InstrumentationScope(span.scope),
                 )
-                for span in read_spans(ExportTraceServiceRequest.FromString(request))
+                for span in parse_spans(request)
             ]
         )
 

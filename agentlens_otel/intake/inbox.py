@@ -1,44 +1,34 @@
-"""All that the application's threads touch: a bounded queue of ended spans, and the spans still open.
-
-Every operation is a single step on a deque or a dict, so there is no lock to wait for.
-"""
+"""All that the application's threads touch: one bounded queue. Appending to a deque takes no lock."""
 
 from collections import deque
-from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-MAX_ENDED = 20_000
-MAX_OPEN = 50_000
+from agentlens_otel.model import Event
+
+MAX_ITEMS = 40_000
+# A span that has started, and whether one of our own calls started it.
+Start = tuple[ReadableSpan, bool]
+Item = Start | ReadableSpan | Event
 
 
 class Inbox:
+    """Starts, ended spans and log records, in the order they happened."""
+
     def __init__(self) -> None:
-        self.open: dict[int, ReadableSpan] = {}
-        # Spans, and log records as the model's events.
-        self.ended: deque[Any] = deque()
+        self._items: deque[Item] = deque()
         # The trace ids of what did not fit. Bounded as well, so the count beside it is the one to trust.
-        self.shed_traces: deque[int] = deque(maxlen=MAX_ENDED)
-        self.shed = 0
-        # Spans that our own judge calls started, under instrumentation that ignores suppression.
-        self.own_spans: dict[int, bool] = {}
+        self.shed_traces: deque[str] = deque(maxlen=MAX_ITEMS)
+        self.shed_spans = 0
 
-    def put(self, item: Any, trace_id: int) -> None:
-        if len(self.ended) < MAX_ENDED:
-            self.ended.append(item)
-        else:
-            self.shed += 1
-            self.shed_traces.append(trace_id)
+    def put(self, item: Item) -> None:
+        if len(self._items) < MAX_ITEMS:
+            self._items.append(item)
+        elif isinstance(item, Event):
+            self.shed_traces.append(item.trace_id)
+        elif context := (item[0] if isinstance(item, tuple) else item).context:
+            self.shed_traces.append(f"{context.trace_id:032x}")
+            self.shed_spans += not isinstance(item, tuple)
 
-    def is_own(self, span_id: int) -> bool:
-        """Ask once for each ended span."""
-        return self.own_spans.pop(span_id, False)
-
-    def drain(self) -> list[Any]:
-        return [self.ended.popleft() for _ in range(len(self.ended))]
-
-    def forget_oldest(self) -> None:
-        """Spans that never end must not pile up."""
-        for table in (self.open, self.own_spans):
-            for key in list(table)[:-MAX_OPEN] if len(table) > MAX_OPEN else ():
-                table.pop(key, None)
+    def drain(self) -> list[Item]:
+        return [self._items.popleft() for _ in range(len(self._items))]

@@ -16,7 +16,7 @@ from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.errors import InputError, StoreError
-from agentlens_otel.intake.otlp import read_span
+from agentlens_otel.intake.otlp import parse_spans
 from agentlens_otel.intake.otlp_json import logs_from_json, parse_json, traces_from_json
 from agentlens_otel.intake.splitting import Origin, spans_request, split_logs, split_spans
 from agentlens_otel.store.held import HeldSpans
@@ -140,7 +140,7 @@ class Ingest:
                         ids += spans
                         bodies.append(spans_request(origin, list(spans.values())))
                         if self._config.export.forward:
-                            self._route(trace_id, origin, list(spans.values()), forwarded, held)
+                            self._route(trace_id, origin, list(spans.values()), bodies[-1], forwarded, held)
                 if ids:
                     arrivals.append(Arrival(trace_id, ids, b"".join(bodies)))
             self._spool_them("traces", arrivals, list(known), now)
@@ -169,13 +169,14 @@ class Ingest:
         trace_id: str,
         origin: Origin,
         spans: Sequence[Any],
+        body: bytes,
         forwarded: list[tuple[str, bytes]],
         held: list[tuple[RunKey, bytes]],
     ) -> None:
         at_once = []
-        for span in spans:
-            if may_be_top(read_span(span, {}, origin.by_scope.scope.name), self._reader):
-                held.append(((trace_id, span.span_id.hex()), spans_request(origin, [span])))
+        for span, view in zip(spans, parse_spans(body), strict=True):
+            if may_be_top(view, self._reader):
+                held.append(((trace_id, view.span_id), spans_request(origin, [span])))
             else:
                 at_once.append(span)
         if at_once:

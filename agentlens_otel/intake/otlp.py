@@ -1,17 +1,20 @@
 """OTLP protobuf messages as the model's spans and events. Values are decoded when first needed."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import Any, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from agentlens_otel.intake.lazy_span import LazySpan
+from agentlens_otel.intake.span_schema import SpansRequest
 from agentlens_otel.model import Event, Span
 
 NO_TRACE_ID = bytes(16)
 NO_SPAN_ID = bytes(8)
+_STRING_TAG = 0x0A
 _PARENT_IS_REMOTE = trace_pb2.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 _ENTRY_KINDS = (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUMER)
 
@@ -21,33 +24,45 @@ def decode_value(value: AnyValue) -> Any:
     if kind == "array_value":
         return [decode_value(item) for item in value.array_value.values]
     if kind == "kvlist_value":
-        return {pair.key: decode_value(pair.value) for pair in value.kvlist_value.values}
+        return decode_pairs(value.kvlist_value.values)
     return None if kind is None else getattr(value, kind)
 
 
-class Attributes(Mapping[str, Any]):
-    """Indexes the keys once; a value is decoded each time it is asked for, and only then."""
+def decode_pairs(pairs: Iterable[KeyValue]) -> dict[str, Any]:
+    return {pair.key: decode_value(pair.value) for pair in pairs}
 
-    __slots__ = ("_pairs",)
 
-    def __init__(self, pairs: Iterable[KeyValue]) -> None:
-        self._pairs = {pair.key: pair for pair in pairs}
+class _Attributes(Mapping[str, Any]):
+    """Over a map of serialised values. A value is decoded each time it is asked for, and only then."""
+
+    __slots__ = ("_encoded",)
+
+    def __init__(self, encoded: Mapping[str, bytes]) -> None:
+        self._encoded = encoded
 
     def __getitem__(self, key: str) -> Any:
-        return decode_value(self._pairs[key].value)
+        if key not in self._encoded:
+            raise KeyError(key)
+        return self.get(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        pair = self._pairs.get(key)
-        return default if pair is None else decode_value(pair.value)
+        value = self._encoded.get(key)
+        if value is None:
+            return default
+        # Most values are one short string: its field tag, its length in one byte, and the text.
+        if 2 <= len(value) < 130 and value[0] == _STRING_TAG and value[1] == len(value) - 2:
+            return value[2:].decode()
+        return decode_value(AnyValue.FromString(value))
 
     def __contains__(self, key: object) -> bool:
-        return key in self._pairs
+        return key in self._encoded
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._pairs)
+        # A protobuf map's own order differs from process to process.
+        return iter(sorted(self._encoded))
 
     def __len__(self) -> int:
-        return len(self._pairs)
+        return len(self._encoded)
 
 
 def has_valid_ids(span: trace_pb2.Span) -> bool:
@@ -55,40 +70,58 @@ def has_valid_ids(span: trace_pb2.Span) -> bool:
     return len(trace_id) == 16 and len(span_id) == 8 and trace_id != NO_TRACE_ID and span_id != NO_SPAN_ID
 
 
-def read_span(span: trace_pb2.Span, resource: Mapping[str, Any], scope: str) -> Span:
-    parent, status, events = span.parent_span_id, span.status, span.events
-    return Span(
-        span.trace_id.hex(),
-        span.span_id.hex(),
-        parent.hex() if parent and parent != NO_SPAN_ID else None,
-        span.name,
-        span.start_time_unix_nano,
-        span.end_time_unix_nano,
-        (status.message or "error") if status.code == trace_pb2.Status.STATUS_CODE_ERROR else None,
-        Attributes(span.attributes),
-        [Event(e.name, e.time_unix_nano, Attributes(e.attributes)) for e in events] if events else (),
-        resource,
-        scope,
-        span.trace_state,
-        span.kind in _ENTRY_KINDS or bool(span.flags & _PARENT_IS_REMOTE),
-        span.dropped_attributes_count,
-    )
+class _OtlpSpan(LazySpan):
+    __slots__ = ()
+    _readers: ClassVar[Mapping[str, Callable[[Any], Any]]] = {
+        "trace_id": lambda span: span.trace_id.hex(),
+        "events": lambda span: [
+            Event(e.name, e.time_unix_nano, _Attributes(e.attributes)) for e in span.events
+        ],
+        "trace_state": lambda span: span.trace_state,
+        "is_entry": lambda span: span.kind in _ENTRY_KINDS or bool(span.flags & _PARENT_IS_REMOTE),
+        "dropped_attributes": lambda span: span.dropped_attributes_count,
+    }
+
+    def __init__(self, message: Any, resource: Mapping[str, Any], scope: str) -> None:
+        self._source = message
+        self.span_id = message.span_id.hex()
+        parent = message.parent_span_id
+        self.parent_id = parent.hex() if parent and parent != NO_SPAN_ID else None
+        self.name = message.name
+        self.start_ns = message.start_time_unix_nano
+        self.end_ns = message.end_time_unix_nano
+        status = message.status
+        self.error = _error(status) if status else None
+        self.attributes = _Attributes(message.attributes)
+        self.resource = resource
+        self.scope = scope
 
 
-def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
-    for resource_spans in request.resource_spans:
-        resource = Attributes(resource_spans.resource.attributes)
-        for scope_spans in resource_spans.scope_spans:
-            scope = scope_spans.scope.name
-            for span in scope_spans.spans:
-                yield read_span(span, resource, scope)
+def _error(encoded: bytes) -> str | None:
+    status = trace_pb2.Status.FromString(encoded)
+    return (status.message or "error") if status.code == trace_pb2.Status.STATUS_CODE_ERROR else None
+
+
+def parse_spans(request: bytes) -> list[Span]:
+    """Of a serialised request that is known to be valid."""
+    spans: list[Span] = []
+    for by_resource in SpansRequest.FromString(request).resource_spans:
+        resource = _Attributes(by_resource.resource.attributes)
+        for by_scope in by_resource.scope_spans:
+            scope = by_scope.scope.name
+            spans += [_OtlpSpan(span, resource, scope) for span in by_scope.spans]
+    return spans
+
+
+def read_spans(request: ExportTraceServiceRequest) -> list[Span]:
+    return parse_spans(request.SerializeToString())
 
 
 def read_logs(request: ExportLogsServiceRequest) -> Iterator[Event]:
     for resource_logs in request.resource_logs:
         for scope_logs in resource_logs.scope_logs:
             for record in scope_logs.log_records:
-                attributes = Attributes(record.attributes)
+                attributes = decode_pairs(record.attributes)
                 yield Event(
                     name=record.event_name or str(attributes.get("event.name", "")),
                     time_ns=record.time_unix_nano or record.observed_time_unix_nano,

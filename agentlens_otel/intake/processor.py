@@ -14,7 +14,7 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from agentlens_otel.background import describe, on_our_thread, start_thread
+from agentlens_otel.background import describe, start_thread
 from agentlens_otel.config import Config, load_config, parse_config
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Evaluator
@@ -85,24 +85,14 @@ class JudgeSpanProcessor(SpanProcessor):
         return cls(config=config, **options)
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        context = span.get_span_context()
-        if self._closed or context is None or not context.trace_flags.sampled:
-            return
-        if on_our_thread() or judging():
-            self._inbox.own_spans[context.span_id] = True
-        else:
-            self._inbox.open[context.span_id] = span
+        if not self._closed:
+            self._inbox.put((span, judging()))
 
     def on_end(self, span: ReadableSpan) -> None:
-        context = span.context
-        if self._closed or context is None or not context.trace_flags.sampled:
-            return
-        inbox = self._inbox
-        # Queued first: the reader must find a span in one place or the other.
-        inbox.put(span, context.trace_id)
-        inbox.open.pop(context.span_id, None)
-        if self._needs_start:
-            self._start_in_child()
+        if not self._closed:
+            self._inbox.put(span)
+            if self._needs_start:
+                self._start_in_child()
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Wait for the verdicts of finished runs, and their export. Open traces are left alone."""

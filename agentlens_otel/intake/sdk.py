@@ -1,27 +1,45 @@
 """Spans of the OpenTelemetry SDK as the model's spans."""
 
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
+from agentlens_otel.intake.lazy_span import LazySpan
 from agentlens_otel.model import Event, Span
 
 
+def _is_entry(span: ReadableSpan) -> bool:
+    return span.kind in (SpanKind.SERVER, SpanKind.CONSUMER) or bool(span.parent and span.parent.is_remote)
+
+
+class _SdkSpan(LazySpan):
+    __slots__ = ()
+    _readers: ClassVar[Mapping[str, Callable[[Any], Any]]] = {
+        "events": lambda span: [
+            Event(each.name, each.timestamp, each.attributes or {}) for each in span.events
+        ],
+        "resource": lambda span: span.resource.attributes.copy(),
+        "trace_state": lambda span: span.context.trace_state.to_header(),
+        "is_entry": _is_entry,
+        "dropped_attributes": lambda span: span.dropped_attributes,
+    }
+
+    def __init__(self, span: Any) -> None:
+        context, parent, status, scope = span.context, span.parent, span.status, span.instrumentation_scope
+        self._source = span
+        self.trace_id = context.trace_id.to_bytes(16).hex()
+        self.span_id = context.span_id.to_bytes(8).hex()
+        self.parent_id = parent.span_id.to_bytes(8).hex() if parent else None
+        self.name = span.name
+        self.start_ns = span.start_time or 0
+        self.end_ns = span.end_time or 0
+        self.error = (status.description or "error") if status.status_code is StatusCode.ERROR else None
+        # A plain dict is quicker to ask than the SDK's wrappers, and stays still while an open span changes.
+        self.attributes = span.attributes.copy()
+        self.scope = scope.name if scope else ""
+
+
 def read_sdk_span(span: ReadableSpan) -> Span:
-    context, parent, status, scope = span.context, span.parent, span.status, span.instrumentation_scope
-    assert context is not None, "the SDK gives every span it starts a context"
-    return Span(
-        f"{context.trace_id:032x}",
-        f"{context.span_id:016x}",
-        f"{parent.span_id:016x}" if parent else None,
-        span.name,
-        span.start_time or 0,
-        span.end_time or 0,
-        (status.description or "error") if status.status_code is StatusCode.ERROR else None,
-        span.attributes or {},
-        [Event(event.name, event.timestamp, event.attributes or {}) for event in span.events],
-        span.resource.attributes,
-        scope.name if scope else "",
-        context.trace_state.to_header() if context.trace_state else "",
-        span.kind in (SpanKind.SERVER, SpanKind.CONSUMER) or bool(parent and parent.is_remote),
-        span.dropped_attributes,
-    )
+    return _SdkSpan(span)

@@ -65,6 +65,9 @@ class SqliteDatabase(Database):
             connection.executescript(
                 "PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=67108864; PRAGMA secure_delete=FAST"
             )
+            if slot is self._writer:
+                # Random trace ids touch the same index pages again and again: keep them, and copy them less.
+                connection.executescript("PRAGMA cache_size=-16000; PRAGMA wal_autocheckpoint=8000")
             slot.connection = connection
         return slot.connection
 

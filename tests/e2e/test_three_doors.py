@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from agentlens_otel import JudgeSpanProcessor
-from agentlens_otel.intake.otlp import Attributes
+from agentlens_otel.intake.otlp import decode_pairs
 from tests.support.serve import Serve
 from tests.support.traces import run_agent
 
@@ -77,7 +77,7 @@ def test_a_run_comes_back_scored_and_is_free_after_a_restart(door, protocol, jud
             "agentlens.sampling.probability": 1.0,
         }
     [point] = [each for each in backend.metrics()["agentlens.evaluations"].sum.data_points if each.as_int]
-    assert dict(Attributes(point.attributes)) == {
+    assert decode_pairs(point.attributes) == {
         "service": "shop",
         "agent": "support",
         "evaluator": "llm_rubric",

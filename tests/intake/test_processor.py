@@ -217,7 +217,7 @@ def test_a_run_that_lost_a_span_to_a_full_buffer_is_counted_and_not_judged(start
     host = start()
     with host.tracer.start_as_current_span("invoke_agent", attributes=AGENT):
         with monkeypatch.context() as patched:
-            patched.setattr(inbox, "MAX_ENDED", 0)
+            patched.setattr(inbox, "MAX_ITEMS", 0)
             host.tracer.start_span("tool", attributes=TOOL).end()
         host.tracer.start_span("chat", attributes=chat()).end()
 

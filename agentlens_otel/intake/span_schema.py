@@ -1,0 +1,59 @@
+"""A second protobuf schema for OTLP spans, for reading only.
+
+On the wire a list of KeyValue is the same as a map. Declared as a map from text to bytes, attributes are
+indexed by protobuf's C code, and no value is decoded until it is asked for. Field numbers are OTLP's.
+"""
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+_Field = descriptor_pb2.FieldDescriptorProto
+_MESSAGES = {
+    "Request": {"resource_spans": (1, "[ResourceSpans]")},
+    "ResourceSpans": {"resource": (1, "Resource"), "scope_spans": (2, "[ScopeSpans]")},
+    "Resource": {"attributes": (1, "map")},
+    "ScopeSpans": {"scope": (1, "Scope"), "spans": (2, "[Span]")},
+    "Scope": {"name": (1, "string")},
+    "Span": {
+        "trace_id": (1, "bytes"),
+        "span_id": (2, "bytes"),
+        "trace_state": (3, "string"),
+        "parent_span_id": (4, "bytes"),
+        "name": (5, "string"),
+        "kind": (6, "int32"),
+        "start_time_unix_nano": (7, "fixed64"),
+        "end_time_unix_nano": (8, "fixed64"),
+        "attributes": (9, "map"),
+        "dropped_attributes_count": (10, "uint32"),
+        "events": (11, "[Event]"),
+        "status": (15, "bytes"),
+        "flags": (16, "fixed32"),
+    },
+    "Event": {"time_unix_nano": (1, "fixed64"), "name": (2, "string"), "attributes": (3, "map")},
+}
+
+
+def _build() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="spans.proto", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for field_name, (number, kind) in fields.items():
+            field = message.field.add(name=field_name, number=number, label=_Field.LABEL_OPTIONAL)
+            if kind == "map":
+                entry = message.nested_type.add(name="AttributesEntry", options={"map_entry": True})
+                entry.field.add(name="key", number=1, type=_Field.TYPE_STRING, label=_Field.LABEL_OPTIONAL)
+                entry.field.add(name="value", number=2, type=_Field.TYPE_BYTES, label=_Field.LABEL_OPTIONAL)
+                kind = f"[{name}.AttributesEntry]"
+            if kind.startswith("["):
+                field.label = _Field.LABEL_REPEATED
+            if kind.islower():
+                field.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
+            else:
+                field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind.strip('[]')}"
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)  # type: ignore[no-untyped-call, unused-ignore]
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Request"))  # type: ignore[no-untyped-call, unused-ignore]
+
+
+SpansRequest = _build()

@@ -1,0 +1,125 @@
+"""The receiver's CPU per span, as a ratio to the ingest floor measured in the same run.
+
+python -m benchmarks.receiver [VARIANT...]
+"""
+
+import base64
+import json
+import sqlite3
+import sys
+import time
+import uuid
+from collections import defaultdict
+from statistics import median
+
+import grpc
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from agentlens_otel.emit.senders import grpc_service
+from benchmarks import workload
+from benchmarks.harness import ONE_CHECK, cpu_seconds, memory_mb, post_all, scratch, wait_until_assembled
+from tests.support.serve import ServeProcess
+
+REPEATS = 3
+# Variant: traces, spans a request, whether mixed.
+VARIANTS = {
+    "protobuf": (20_000, 512, False),
+    "grpc": (20_000, 512, False),
+    "json": (10_000, 512, False),
+    "mixed": (40_000, 512, True),
+    "small": (4_000, 8, False),
+    "default-checks": (10_000, 512, False),
+}
+
+
+def floor(bodies: list[bytes]) -> float:
+    """CPU seconds to parse each request, group its spans by trace, and commit one row for each group."""
+    db = sqlite3.connect(f"{uuid.uuid4()}.db")
+    db.executescript(
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; CREATE TABLE spool (trace BLOB, body BLOB)"
+    )
+    start = time.process_time()
+    for body in bodies:
+        groups = defaultdict(list)
+        for by_resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+            for by_scope in by_resource.scope_spans:
+                for span in by_scope.spans:
+                    groups[span.trace_id].append(span.SerializeToString())
+        with db:
+            db.executemany(
+                "INSERT INTO spool VALUES (?, ?)", [(key, b"".join(each)) for key, each in groups.items()]
+            )
+    db.close()
+    return time.process_time() - start
+
+
+def as_json(body: bytes) -> bytes:
+    document = MessageToDict(ExportTraceServiceRequest.FromString(body), use_integers_for_enums=True)
+    for span in document["resourceSpans"][0]["scopeSpans"][0]["spans"]:
+        span |= {key: base64.b64decode(value).hex() for key, value in span.items() if key.endswith("Id")}
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def send(variant: str, serve: ServeProcess, bodies: list[bytes]) -> None:
+    if variant == "grpc":
+        with grpc.insecure_channel(serve.grpc) as channel:
+            export = channel.unary_unary(f"/{grpc_service('traces')}/Export")
+            for body in bodies:
+                export(body)
+    else:
+        post_all(serve.url, bodies, {"Content-Type": "application/json"} if variant == "json" else None)
+
+
+def receiver(variant: str, bodies: list[bytes], runs: int) -> tuple[float, float]:
+    """CPU seconds from the first request until every run is handled and its spans deleted, and peak memory."""
+    settings = ONE_CHECK | {"assembly": {"settle": 1}, "store": f"{uuid.uuid4()}/agentlens.db"}
+    if variant == "default-checks":
+        del settings["evaluators"]
+    with ServeProcess(settings) as serve:
+        start = cpu_seconds(serve.process.pid)
+        send(variant, serve, bodies)
+        wait_until_assembled(serve)
+        used, memory = cpu_seconds(serve.process.pid) - start, memory_mb(serve.process.pid)
+        assert serve.metric("agentlens_runs_total") == runs
+    return used + expiry(serve.config.store), memory
+
+
+def expiry(path: str) -> float:
+    """The receiver deletes handled spans ten minutes later. That is run here, at once, and added."""
+    from agentlens_otel.store.connect import connect
+    from agentlens_otel.store.spool import Spool
+
+    spool, start = Spool(connect(path)), time.process_time()
+    while spool.expire(float("inf")):
+        pass
+    spool.db.close()
+    return time.process_time() - start
+
+
+def main(variants: list[str]) -> None:
+    print(
+        f"{'variant':15} {'floor µs/span':>14} {'receiver µs/span':>17} {'ratio':>6} {'range':>10} {'peak MB':>8}"
+    )
+    for variant in variants:
+        traces, size, mixed = VARIANTS[variant]
+        bodies = workload.requests(traces, size, mixed=mixed)
+        sent = [as_json(body) for body in bodies] if variant == "json" else bodies
+        rounds = []
+        for _ in range(REPEATS):
+            with scratch():
+                rounds.append((floor(bodies), *receiver(variant, sent, traces // 20 if mixed else traces)))
+        floors, used, memory = zip(*rounds, strict=True)
+        ratios, micros = (
+            [b / a for a, b in zip(floors, used, strict=True)],
+            1e6 / traces / workload.SPANS_PER_TRACE,
+        )
+        print(
+            f"{variant:15} {median(floors) * micros:14.1f} {median(used) * micros:17.1f} {median(ratios):6.1f}"
+            f" {f'{min(ratios):.1f}-{max(ratios):.1f}':>10} {max(memory):8.0f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(VARIANTS))
