@@ -135,7 +135,7 @@ def show_audit(audit: Audit) -> None:
             [
                 each.name,
                 plain(each.status, _STATUS_STYLES[each.status]),
-                _measured(each),
+                measured(each),
                 each.n or "",
                 each.reading,
             ]
@@ -148,7 +148,7 @@ def show_audit(audit: Audit) -> None:
     say(f"{audit.calls:,} judge calls{cost}{errors}.", "dim")
 
 
-def _measured(finding: Finding) -> str:
+def measured(finding: Finding) -> str:
     if finding.figure is None:
         return ""
     measure = _MEASURES[finding.name]

@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 from agentlens_otel.emit.endpoints import addresses_of
 from agentlens_otel.errors import InputError
 
+SESSION_SECONDS = 14 * 86400
+
 
 class Address(NamedTuple):
     host: str
@@ -41,6 +43,19 @@ class Token:
     def admits(self, authorization: str) -> bool:
         scheme, _, given = authorization.partition(" ")
         return not self.secret or (scheme.lower() == "bearer" and self.matches(given.strip()))
+
+    def new_session(self, now: float) -> str:
+        """For a browser's cookie. Any replica accepts it until it expires or the token changes."""
+        return self._signed(str(int(now) + SESSION_SECONDS))
+
+    def knows_session(self, session: str, now: float) -> bool:
+        expiry = session.partition(".")[0]
+        is_ours = session.isascii() and hmac.compare_digest(session, self._signed(expiry))
+        return bool(self.secret) and is_ours and now < int(expiry)
+
+    def _signed(self, expiry: str) -> str:
+        signature = hmac.digest(self.secret.encode(errors="replace"), f"session {expiry}".encode(), "sha256")
+        return f"{expiry}.{signature.hex()}"
 
     def require_beyond_loopback(self, *addresses: Address, allow_open: bool) -> None:
         for address in addresses:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -13,13 +13,14 @@ from agentlens_otel.emit.endpoints import refuse_loop, resolve_endpoints
 from agentlens_otel.emit.meters import PrometheusPage
 from agentlens_otel.emit.senders import sender_for
 from agentlens_otel.intake.otlp_grpc import start_grpc
-from agentlens_otel.intake.otlp_http import add_otlp_routes, refusal
+from agentlens_otel.intake.otlp_http import add_otlp_routes
 from agentlens_otel.receiver import Receiver
 from agentlens_otel.serving.access import Address, Token
 from agentlens_otel.serving.http import listening
+from agentlens_otel.serving.pages import pages_application
+from agentlens_otel.web.exchange import Site
 
 _STOP_SECONDS = 3
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,19 +53,13 @@ def serving(
         stack.callback(lambda: receiver.stop(time.monotonic() + _STOP_SECONDS))
         grpc_server, grpc_port = start_grpc(str(grpc), receiver.ingest, config.tls, token.admits)
         stack.callback(lambda: grpc_server.stop(1).wait())
-        url = stack.enter_context(listening(_application(receiver, page, token), http, config.tls))
-        yield Server(receiver, grpc._replace(port=grpc_port), url)
+        grpc = grpc._replace(port=grpc_port)
+        app = pages_application(Site(receiver.store.db, config, str(grpc)), http, token, clock)
+        _add_receiver_routes(app, receiver, page)
+        yield Server(receiver, grpc, stack.enter_context(listening(app, http, config.tls)))
 
 
-def _application(receiver: Receiver, page: PrometheusPage, token: Token) -> web.Application:
-    @web.middleware
-    async def require_token(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path == "/healthz" or token.admits(request.headers.get("Authorization", "")):
-            return await handler(request)
-        response = refusal(request, 401, "send the token as `Authorization: Bearer ...`")
-        response.headers["WWW-Authenticate"] = "Bearer"
-        return response
-
+def _add_receiver_routes(app: web.Application, receiver: Receiver, page: PrometheusPage) -> None:
     async def health(_: web.Request) -> web.Response:
         problem = await asyncio.to_thread(receiver.ingest.problem)
         return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
@@ -73,8 +68,6 @@ def _application(receiver: Receiver, page: PrometheusPage, token: Token) -> web.
         body = await asyncio.to_thread(page.render)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
-    app = web.Application(middlewares=[require_token])
     add_otlp_routes(app, receiver.ingest)
     app.router.add_get("/healthz", health)
     app.router.add_get("/metrics", metrics)
-    return app

@@ -26,7 +26,8 @@ FEEDBACK = {
     "down": f"{thumb_of('u')} = 'down'",
     "up": f"{thumb_of('u')} = 'up'",
     "any": f"{thumb_of('u')} IS NOT NULL",
-    "disagree": f"CASE {thumb_of('u')} WHEN 'up' THEN {_FAILED} WHEN 'down' THEN {_PASSED} AND NOT {_FAILED} END",
+    "disagree": f"CASE {thumb_of('u')} WHEN 'up' THEN {_FAILED}"
+    f" WHEN 'down' THEN {_PASSED} AND NOT {_FAILED} END",
 }
 _MARKED = "(u.trace_id, u.span_id) IN (SELECT trace_id, span_id FROM run_marks WHERE mark = '{}')"
 STATES = {
@@ -75,7 +76,7 @@ class Hits(NamedTuple):
 
 
 def find(db: Database, wanted: Wanted, about: int) -> Hits:
-    """The newest `about` results, and those of the same millisecond as the last, so that paging loses none."""
+    """The newest `about` results, and all of the last one's millisecond, so that paging loses none."""
     hits = _select(db, wanted, about)
     if len(hits) < about:
         return Hits(hits, None)
@@ -156,3 +157,13 @@ def labels_of_run(db: Database, key: RunKey) -> list[tuple[str, str, str, str, f
         " WHERE trace_id = ? AND span_id = ? ORDER BY id",
         key,
     )
+
+
+def judge_outcomes(db: Database, window: Window) -> dict[str, float]:
+    """How many results of each outcome all judges gave, in the hours that the window touches."""
+    rows = db.query(
+        "SELECT outcome, sum(results) FROM hourly WHERE hour >= ? AND hour < ? AND (evaluator, version) IN"
+        " (SELECT evaluator, version FROM versions WHERE is_judge = 1) GROUP BY outcome",
+        window.hours_touched,
+    )
+    return {outcome: float(count) for outcome, count in rows}

@@ -27,6 +27,7 @@ def command(config: Config, grpc: str, http: str, no_auth: bool) -> None:
         click.echo(
             f"OTLP/gRPC   {server.grpc}\n"
             f"OTLP/HTTP   {server.url}  (metrics at /metrics)\n"
+            f"Pages       {server.url}/\n"
             f"Evaluators  {names or 'none'}\n"
             f"Store       {server.receiver.store.db.location}",
             err=True,

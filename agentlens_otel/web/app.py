@@ -1,0 +1,153 @@
+"""The pages' routes. All reading and rendering is done on threads of their own, so ingest never waits."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from agentlens_otel.background import Loop, describe
+from agentlens_otel.errors import InputError, StoreError
+from agentlens_otel.feedback import read_feedback
+from agentlens_otel.redaction import Redactor
+from agentlens_otel.store.feedback import Feedbacks
+from agentlens_otel.store.search import SearchIndex
+from agentlens_otel.text import storable
+from agentlens_otel.web.assets import CONTENT_TYPES, asset, safety_headers
+from agentlens_otel.web.exchange import Download, Page, Redirect, Site, Visit, problem, read_run_field
+from agentlens_otel.web.pages import dataset, inbox, judge, review, run, status
+from agentlens_otel.web.rendering import render
+
+log = logging.getLogger("agentlens_otel")
+View = Callable[[Site, Visit], Page | Redirect | Download]
+FEEDBACK_PATH = "/v1/feedback"
+_VIEWS: dict[tuple[str, str], View] = {
+    ("GET", "/"): inbox.show,
+    ("POST", "/marks"): inbox.mark,
+    ("GET", "/runs/{trace_id}"): run.show,
+    ("GET", "/dataset.{suffix:jsonl|csv}"): dataset.download,
+    ("GET", "/review"): review.show,
+    ("POST", "/review/draw"): review.draw,
+    ("POST", "/review/label"): review.label,
+    ("POST", "/review/undo"): review.undo,
+    ("GET", "/judge"): judge.show,
+    ("GET", "/status"): status.show,
+}
+_INDEX_PAUSE_SECONDS = 0.01
+_INDEX_WAIT_SECONDS = 0.1
+_SMALL_BACKLOG = 300
+
+
+def html(request: web.Request, page: Page, now: float = 0) -> web.Response:
+    text = render(page, here=request.raw_path, path=request.path, now=now)
+    return web.Response(text=text, status=page.status, content_type="text/html", headers=safety_headers())
+
+
+async def read_form(request: web.Request) -> list[tuple[str, str]]:
+    try:
+        fields = await request.post()
+    except (ValueError, LookupError, HttpProcessingError, web.RequestPayloadError):
+        raise InputError("the form could not be read") from None
+    return [(name, value) for name, value in fields.items() if isinstance(value, str)]
+
+
+def add_pages(app: web.Application, site: Site, clock: Callable[[], float]) -> None:
+    pages = _Pages(site, clock)
+    app.cleanup_ctx.append(pages.running)
+    for (method, path), view in _VIEWS.items():
+        (app.router.add_get if method == "GET" else app.router.add_post)(path, partial(pages.answer, view))
+    for name in CONTENT_TYPES:
+        app.router.add_get(f"/static/{name}", partial(_static, name))
+    app.router.add_post(FEEDBACK_PATH, pages.take_feedback)
+
+
+async def _static(name: str, _: web.Request) -> web.Response:
+    headers = safety_headers() | {"Cache-Control": "private, max-age=31536000, immutable"}
+    return web.Response(text=asset(name).text, content_type=CONTENT_TYPES[name], headers=headers)
+
+
+class _Pages:
+    def __init__(self, site: Site, clock: Callable[[], float]) -> None:
+        self._site = site
+        self._clock = clock
+        self._redactor = Redactor(site.config.redact)
+        # Fewer than the store has readers, so that pages cannot take them all.
+        self._threads = ThreadPoolExecutor(2, "agentlens-pages")
+        self._index = SearchIndex(site.db)
+        self._indexing = Loop("search index", self._index_some, 1, lambda _, text: log.debug(text))
+
+    async def running(self, _: web.Application) -> AsyncIterator[None]:
+        self._indexing.start()
+        yield
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._indexing.stop(time.monotonic() + 1)
+
+    def _index_some(self) -> bool:
+        started = time.monotonic()
+        if not (self._index.catch_up() and self._index.is_behind()):
+            return False
+        # Resting as long as it worked leaves the write lock free for ingest, in this process or another.
+        time.sleep(max(_INDEX_PAUSE_SECONDS, time.monotonic() - started))
+        return True
+
+    async def answer(self, view: View, request: web.Request) -> web.Response:
+        try:
+            form = await read_form(request)
+        except InputError as error:
+            return html(request, problem(400, "That did not work", str(error)))
+        pairs = [*request.query.items(), *form, *request.match_info.items()]
+        visit = Visit(
+            self._clock(),
+            f"{request.scheme}://{request.host}",
+            {name: storable(value) for name, value in pairs},
+            [read_run_field(storable(value)) for name, value in form if name == "run"],
+        )
+        return await asyncio.get_running_loop().run_in_executor(
+            self._threads, self._respond, view, visit, request
+        )
+
+    def _respond(self, view: View, visit: Visit, request: web.Request) -> web.Response:
+        try:
+            if view is inbox.show and self._index.is_behind() and not self._index.is_behind(_SMALL_BACKLOG):
+                self._indexing.catch_up(time.monotonic() + _INDEX_WAIT_SECONDS)
+            return _response(request, view(self._site, visit), visit.now)
+        except InputError as error:
+            title = "That filter is not valid" if request.method == "GET" else "That did not work"
+            return html(request, problem(400, title, str(error)))
+        except StoreError as error:
+            return html(request, problem(503, "The store did not answer", f"{error}. Try again in a moment."))
+        except Exception as error:
+            # aiohttp would log the error's message, which may quote a run.
+            log.error("agentlens-otel: a page failed: %s", describe(error))
+            return html(request, problem(500, "This page failed", f"That is a bug: {describe(error)}."))
+
+    async def take_feedback(self, request: web.Request) -> web.Response:
+        def keep(body: bytes) -> None:
+            Feedbacks(self._site.db).put(read_feedback(body, self._redactor, self._clock()))
+
+        try:
+            await asyncio.to_thread(keep, await request.read())
+        except web.HTTPRequestEntityTooLarge:
+            return web.json_response({"error": "the request is over 1 MiB"}, status=413)
+        except (HttpProcessingError, web.RequestPayloadError):
+            return web.json_response({"error": "the body could not be read"}, status=400)
+        except InputError as error:
+            return web.json_response({"error": str(error)}, status=400)
+        except StoreError as error:
+            return web.json_response({"error": str(error)}, status=503, headers={"Retry-After": "5"})
+        return web.json_response({"stored": True})
+
+
+def _response(request: web.Request, answer: Page | Redirect | Download, now: float) -> web.Response:
+    match answer:
+        case Page():
+            return html(request, answer, now)
+        case Redirect(location):
+            return web.Response(status=303, headers={"Location": location})
+        case Download(name, body):
+            headers = safety_headers() | {"Content-Disposition": f'attachment; filename="{name}"'}
+            return web.Response(body=body, headers=headers)

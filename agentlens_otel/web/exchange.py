@@ -1,0 +1,92 @@
+"""What a page is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from agentlens_otel.config import Config
+from agentlens_otel.errors import InputError
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.results import RunKey
+from agentlens_otel.text import one_line
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    db: Database
+    config: Config
+    # Where this process takes OTLP over gRPC. None if it only shows a store.
+    grpc: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """One request. `fields` are those of its path, query and form; `runs` are the form's `run` fields."""
+
+    now: float
+    origin: str
+    fields: Mapping[str, str]
+    runs: Sequence[RunKey] = ()
+
+    def text(self, name: str) -> str:
+        return self.fields.get(name, "").strip()
+
+    def number(self, name: str, default: int, most: int) -> int:
+        text = self.text(name) or str(default)
+        if not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= most):
+            raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {one_line(text, 40)!r}")
+        return int(text)
+
+    @property
+    def run(self) -> RunKey:
+        if len(self.runs) != 1:
+            raise InputError("the form must name one run")
+        return self.runs[0]
+
+    @property
+    def back(self) -> str:
+        """Where a form leads once it is done: always one of our own pages."""
+        path = quote(self.text("back"), safe="/?&=%+#:")
+        return path if path.startswith("/") and not path.startswith("//") else "/"
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    template: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+    status: int = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Redirect:
+    location: str
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    name: str
+    body: bytes
+
+
+def problem(status: int, title: str, message: str) -> Page:
+    return Page("problem.html", {"title": title, "message": message}, status)
+
+
+def url(path: str, fields: Mapping[str, object] | None = None, **changes: object) -> str:
+    """Empty fields are left out."""
+    query = urlencode({name: value for name, value in {**(fields or {}), **changes}.items() if value})
+    return f"{path}?{query}" if query else path
+
+
+def run_url(key: RunKey) -> str:
+    return f"/runs/{quote(key[0], safe='')}?{urlencode({'span': key[1]})}"
+
+
+def run_field(key: RunKey) -> str:
+    return ":".join(key)
+
+
+def read_run_field(text: str) -> RunKey:
+    trace_id, _, span_id = text.rpartition(":")
+    return trace_id, span_id
