@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from agentlens_otel.dialects.conversation import Conversation, without_task_wrapper
+from agentlens_otel.dialects.conversation import Conversation, conversation_of, without_task_wrapper
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
 from agentlens_otel.dialects.dialect import Field, Role
+from agentlens_otel.dialects.late_calls import stands_alone, without_remarks
 from agentlens_otel.dialects.limits import length_limit, marked
-from agentlens_otel.dialects.messages import Call, Turn, read_model_turns, read_turns, text_of
-from agentlens_otel.dialects.model_calls import ModelCall, found
+from agentlens_otel.dialects.messages import Call, Turn, read_turns, text_of
+from agentlens_otel.dialects.model_calls import ModelCall, found, last_call, main_calls
 from agentlens_otel.dialects.once import once
 from agentlens_otel.dialects.payloads import (
     answer_in,
     final_text,
+    holds,
     is_python_object,
     passages_in,
     request_in,
@@ -23,6 +25,7 @@ from agentlens_otel.dialects.payloads import (
 from agentlens_otel.dialects.tool_calls import (
     add_executed,
     add_repeated,
+    add_results,
     answered_calls,
     executed_calls,
     flag_failures,
@@ -41,15 +44,6 @@ _NO_CONVERSATION = Conversation([])
 Sourced = tuple[str, str]
 
 
-def main_calls(calls: list[ModelCall]) -> list[ModelCall]:
-    return [call for call in calls if not call[0].aside] or calls
-
-
-def last_call(calls: list[ModelCall]) -> ModelCall:
-    """The call that had the last word, or an empty one."""
-    return max(reversed(main_calls(calls)), key=lambda call: call[0].span.end_ns, default=[])
-
-
 class Content:
     """Decodes every reply, but of the requests, which repeat each other, as few as it can.
 
@@ -60,18 +54,17 @@ class Content:
         self._heads = [head for head in heads if head.role not in (Role.MODEL, Role.TOOL)]
         self._views = views
         self._calls = calls
-        self._last = last_call(calls)
         self._read: dict[tuple[int, Field], Conversation] = {}
         self.origins: dict[str, str] = {}
 
     def fields(self) -> dict[str, Any]:
         """The content fields of a Run. One that cannot be read leaves the others standing."""
-        sampled = [*self._heads[:1], *(self._calls[0] if self._calls else ()), *self._last]
+        sampled = [*self._heads[:1], *(self._calls[0] if self._calls else ()), *self.answering_call]
         limit = length_limit(sampled)
         request = marked(self._noting("input", tolerantly(lambda: self.request)), limit)
         answer = marked(self._noting("output", tolerantly(self._answer)), limit)
         system = marked(self._noting("system", tolerantly(self._system)), limit)
-        tools = tolerantly(lambda: real_tools(self._tool_calls)) or ()
+        tools = tolerantly(lambda: real_tools(self._tool_calls[: -1 if self._returned else None])) or ()
         tools = tuple(replace(tool, result=marked(tool.result, limit)) for tool in tools) if limit else tools
         context = tuple(marked(passage, limit) for passage in tolerantly(lambda: self._context) or ())
         history = tuple(Message(m.role, marked(m.content, limit)) for m in tolerantly(self._history) or ())
@@ -108,8 +101,12 @@ class Content:
     def _messages(self, call: Sequence[SpanView], field: Field) -> Conversation:
         key = (id(call), field)
         if key not in self._read:
-            self._read[key] = _conversation(call, field)
+            self._read[key] = conversation_of(call, field)
         return self._read[key]
+
+    @once
+    def answering_call(self) -> ModelCall:
+        return last_call(without_remarks(main_calls(self._calls), self._messages))
 
     @once
     def _opening(self) -> Conversation:
@@ -119,10 +116,12 @@ class Content:
         if any(head.role is Role.AGENT for head in self._heads) and first.prompt():
             return first
         # With no agent span, the first call may be a guardrail that quotes the request, or an earlier turn.
-        last = self._messages(self._last, "input")
+        last = self._messages(self.answering_call, "input")
         if last.prompt() and last.prompt() != first.prompt():
             quoted = last.prompt() in first.prompt()
             if quoted or not first.prompt() or last.position_of(first.prompt()) is not None:
+                return last
+            if stands_alone(self.answering_call, main_calls(self._calls), self._messages):
                 return last
         return first
 
@@ -133,7 +132,7 @@ class Content:
 
     @once
     def _is_one_conversation(self) -> bool:
-        return any(self._opening.is_continued_by(view.get("input")) for view in self._last)
+        return any(self._opening.is_continued_by(view.get("input")) for view in self.answering_call)
 
     @once
     def _agents(self) -> list[SpanView]:
@@ -177,7 +176,7 @@ class Content:
         return any(passage[:200].strip() in self._prompt for passage in self._context[:20])
 
     def _answer(self) -> Sourced | None:
-        replied = self._messages(self._last, "output")
+        replied = self._messages(self.answering_call, "output")
         reply = final_text(replied.turns)
         reply = None if reply and is_python_object(reply) else reply
         closing = sorted(self._heads, key=lambda head: head.span.end_ns)[-1:]
@@ -187,20 +186,29 @@ class Content:
 
         if stated := found(closing, "output", declared):
             return stated
-        if submitted := submitted_answer(self._tool_calls):
+        if submitted := self._returned or submitted_answer(self._tool_calls):
             return submitted, f"the arguments of {self._tool_calls[-1].name}"
         if reply:
             return reply, replied.origin
-        if not replied.turns and not any(view.span.error for view in self._last):
+        if not replied.turns and not any(view.span.error for view in self.answering_call):
             inner = sorted(self._agents, key=lambda view: -view.span.end_ns)[:3]
             if stated := found(inner, "output", declared):
                 return stated
         return found(closing, "output", _whole_structure)
 
+    @once
+    def _returned(self) -> str | None:
+        """Structured output as a call of a tool that does not exist, whose arguments the agent returns."""
+        last = self._tool_calls[-1] if self._tool_calls else None
+        if last is None or last.result is not None or last.failed is not None or not last.arguments:
+            return None
+        stated = found(self._agents[:3], "output", lambda value: holds(value, last.arguments) or None)
+        return as_text(last.arguments) if stated else None
+
     def _system(self) -> Sourced | None:
         """The instructions of the agent that answered, and what a template put around the request."""
-        sent = self._opening if self._is_one_conversation else self._messages(self._last, "input")
-        stated = found([*self._last, *self._heads], "system", _instructions)
+        sent = self._opening if self._is_one_conversation else self._messages(self.answering_call, "input")
+        stated = found([*self.answering_call, *self._heads], "system", _instructions)
         text, origin = stated or (sent.system(), sent.origin)
         request = self.request[0].strip() if self.request else ""
         if request and self._prompt.strip() not in ("", request) and not self._prompt_holds_context():
@@ -216,9 +224,14 @@ class Content:
     @once
     def _context(self) -> list[str]:
         passages: list[str] = []
-        retrievals = [(view,) for view in self._views if view.role is Role.RETRIEVAL]
+        retrievals = {
+            view: found((view,), "documents", _passages) or found((view,), "output", _passages)
+            for view in self._views
+            if view.role is Role.RETRIEVAL
+        }
+        # A retriever inside another gives candidates; only what the outer one returns reaches the model.
         read = [
-            found(each, "documents", _passages) or found(each, "output", _passages) for each in retrievals
+            each for view, each in retrievals.items() if not (view.parent and retrievals.get(view.parent))
         ]
         retrieved = next(filter(None, read), ([""],))[0][0]
         for view in self._views:
@@ -239,12 +252,15 @@ class Content:
                 requested.append(each)
         executed = executed_calls(self._views)
         lacks_spans = len(executed) < len(requested)
-        closing = [self._last, *(self._other_closing_calls() if lacks_spans else ())]
+        closing = [self.answering_call, *(self._other_closing_calls() if lacks_spans else ())]
         spans_tell_all = requested and not lacks_spans and all(call.result is not None for call in executed)
         for sent in [self._opening] if spans_tell_all else [self._messages(c, "input") for c in closing]:
-            requested = add_repeated(requested, answered_calls(sent.since(self._prompt)))
+            turns = sent.since(self._prompt)
+            requested = add_repeated(requested, answered_calls(turns))
+            if not executed:
+                requested = add_results(requested, turns)
         if len(executed) < len(requested):
-            flag_failures(requested, self._last)
+            flag_failures(requested, self.answering_call)
         if not self._calls and (stated := found(self._heads[-1:], "output", _own_turns)):
             requested = answered_calls(Conversation(*stated).since(""))
         if executed or requested:
@@ -256,16 +272,7 @@ class Content:
     def _other_closing_calls(self) -> list[ModelCall]:
         """An agent's last request repeats all its calls with their results."""
         closing = {call[0].parent: call for call in self._calls}
-        return [call for call in closing.values() if call is not self._last][-_MAX_AGENTS_READ:]
-
-
-def _conversation(call: Sequence[SpanView], field: Field) -> Conversation:
-    role = "user" if field == "input" else "assistant"
-    for view in call:
-        for value, label in view.values(field):
-            if turns := tolerantly(read_model_turns, value, role):
-                return Conversation(turns, view.origin(label), value)
-    return _NO_CONVERSATION
+        return [call for call in closing.values() if call is not self.answering_call][-_MAX_AGENTS_READ:]
 
 
 def _whole_structure(value: Any) -> str | None:

@@ -1,12 +1,15 @@
 """The messages of one model call, split at the user's current request."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
-from agentlens_otel.dialects.messages import Turn
+from agentlens_otel.dialects.dialect import Field
+from agentlens_otel.dialects.messages import Turn, read_model_turns
 from agentlens_otel.dialects.tool_calls import answered_calls
+from agentlens_otel.dialects.view import SpanView, tolerantly
 from agentlens_otel.model import Message
 from agentlens_otel.text import as_text
 
@@ -87,6 +90,15 @@ class Conversation:
                 if call.name and call.result is not None
             ]
         return history
+
+
+def conversation_of(call: Sequence[SpanView], field: Field) -> Conversation:
+    role = "user" if field == "input" else "assistant"
+    for view in call:
+        for value, label in view.values(field):
+            if turns := tolerantly(read_model_turns, value, role):
+                return Conversation(turns, view.origin(label), value)
+    return Conversation([])
 
 
 def without_task_wrapper(prompt: str) -> str:

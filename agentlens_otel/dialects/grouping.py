@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from agentlens_otel.dialects.content import Content
+from agentlens_otel.dialects.conversation import conversation_of
 from agentlens_otel.dialects.dialect import Role
-from agentlens_otel.dialects.model_calls import model_calls
+from agentlens_otel.dialects.late_calls import is_remark
+from agentlens_otel.dialects.model_calls import last_call, model_calls, tokens
 from agentlens_otel.dialects.view import SpanView, tolerantly
 
 _ENCLOSING = (Role.MODEL, Role.TOOL, Role.GUARD)
@@ -16,6 +18,8 @@ _WORK = (Role.MODEL, Role.TOOL)
 _CLOCK_SLACK_NS = 1_000_000
 # How many of the runs that started just before a span are asked whether they hold it.
 _CANDIDATES = 32
+# A reply longer than this is no title or verdict, which spares decoding it.
+_REMARK_TOKENS = 40
 
 
 @dataclass(slots=True, eq=False)
@@ -50,11 +54,25 @@ def group_runs(by_id: dict[str, SpanView]) -> list[Group]:
             by_top[top] = Group([top], [view])
     if len(by_top) == 1 and not outside:
         return list(by_top.values())
+    for top in _chain_steps(by_top, outside):
+        outside[top] = by_top.pop(top).views
     groups = _adopt_sub_agents(sorted(by_top.values(), key=_top_order))
     groups += _place_outside_spans(groups, outside.values())
     for group in groups:
         group.views.sort(key=start_order)
     return _join_handoffs(sorted(groups, key=_top_order))
+
+
+def _chain_steps(by_top: dict[SpanView, Group], roots: Iterable[SpanView | None]) -> list[SpanView]:
+    """A parser beside a model call has the kind of the chain around both, but is no run without it."""
+    missing = {root.span.parent_id for root in roots if root and root.orphaned and root.role is Role.MODEL}
+    return [
+        top
+        for top, group in by_top.items()
+        if top.span.parent_id in missing
+        and not any(view.role in _WORK for view in group.views)
+        and agent_name(top) is None
+    ]
 
 
 def _top_order(group: Group) -> tuple[int, int, str]:
@@ -194,6 +212,11 @@ def _join_handoffs(groups: list[Group]) -> list[Group]:
             continue
         top = group.heads[0]
         run, previous, agents = latest.get(_tree(top), (None, group, set()))
+        if run is not None and tolerantly(_remarks_on, previous, group):
+            for view in group.views:
+                view.aside = True
+            run.views += group.views
+            continue
         if run is not None and tolerantly(_continues, previous, group, agents):
             run.heads.append(top)
             run.views += group.views
@@ -205,6 +228,18 @@ def _join_handoffs(groups: list[Group]) -> list[Group]:
     for run in joined:
         run.views.sort(key=start_order)
     return joined
+
+
+def _remarks_on(previous: Group, following: Group) -> bool:
+    """Whether a sibling agent only gives the answer a title or a verdict."""
+    earlier, later = previous.heads[0].span, following.heads[0].span
+    # The same agent again is a new turn. Chains are named after their class, which tells nothing.
+    if later.name == earlier.name and later.name.startswith("invoke_agent "):
+        return False
+    calls = model_calls(following.views)
+    if len(calls) != 1 or (tokens(calls[0], "output_tokens") or 0) > _REMARK_TOKENS:
+        return False
+    return is_remark(calls[0], last_call(model_calls(previous.views)), conversation_of)
 
 
 def _continues(previous: Group, following: Group, agents: set[str]) -> bool:

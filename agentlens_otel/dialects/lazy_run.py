@@ -5,11 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from agentlens_otel.dialects.content import Content, last_call
+from agentlens_otel.dialects.content import Content
 from agentlens_otel.dialects.decoding import decode, is_blank
 from agentlens_otel.dialects.dialect import Role
 from agentlens_otel.dialects.grouping import Group, agent_name
-from agentlens_otel.dialects.model_calls import ModelCall, cost, found, model_calls, model_name, tokens
+from agentlens_otel.dialects.model_calls import (
+    ModelCall,
+    cost,
+    found,
+    last_call,
+    model_calls,
+    model_name,
+    tokens,
+)
 from agentlens_otel.dialects.view import SpanView, tolerantly
 from agentlens_otel.model import Run
 
@@ -119,11 +127,18 @@ class LazyRun(Run):
             values[name] = sum(amounts) if amounts else None
         # The outer span of a call has the name that was asked for.
         named = found(
-            [*reversed(last_call(calls)), *(call[0] for call in calls), *heads], "model", model_name
+            [*reversed(self._naming_call()), *(call[0] for call in calls), *heads], "model", model_name
         )
         if named:
             self._origins["model"] = named[1]
         return values | {"model": named[0] if named else None}
+
+    def _naming_call(self) -> ModelCall:
+        """Telling which call answered takes decoding, so it is left out where all have the same model."""
+        if len({str(call[-1].get("model")) for call in self._calls}) > 1:
+            content = Content(self._group.heads, self._group.views, self._calls)
+            return tolerantly(lambda: content.answering_call) or last_call(self._calls)
+        return last_call(self._calls)
 
     def _ids(self) -> dict[str, Any]:
         holders = [self.attributes, *(span.attributes for span in self.spans)]

@@ -45,6 +45,15 @@ def model_calls(views: Sequence[SpanView]) -> list[ModelCall]:
     return calls
 
 
+def main_calls(calls: Sequence[ModelCall]) -> Sequence[ModelCall]:
+    return [call for call in calls if not call[0].aside] or calls
+
+
+def last_call(calls: Sequence[ModelCall]) -> ModelCall:
+    """The call that had the last word, or an empty one."""
+    return max(reversed(main_calls(calls)), key=lambda call: call[0].span.end_ns, default=[])
+
+
 def _unnested(models: list[SpanView], children: Counter[SpanView]) -> Iterator[ModelCall]:
     """A model span around one other records the same call. One around several only sums them."""
     for view in models:

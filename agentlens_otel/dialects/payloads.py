@@ -83,6 +83,12 @@ def answer_in(value: Any, reply: str | None) -> str | None:
     return None
 
 
+def holds(returned: Any, structure: Any) -> bool:
+    """Whether a return value is this structure, or a state with it under one key."""
+    value = unwrap_call(returned)
+    return value == structure or (isinstance(value, dict) and structure in value.values())
+
+
 def final_text(turns: list[Turn]) -> str | None:
     """The last turn's text, unless it is not the assistant's or only announces a tool call."""
     last = next((turn for turn in reversed(turns) if turn.text or turn.calls or turn.results), None)

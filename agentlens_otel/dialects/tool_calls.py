@@ -23,6 +23,8 @@ _HANDOFF_ARGUMENTS = frozenset(
 )
 _READS_AS_ERROR = re.compile(r"\W*(an )?\w*(error|exception)\b", re.IGNORECASE)
 
+UNNAMED = "(name not recorded)"
+
 Key = Callable[[Call], Hashable]
 
 
@@ -90,6 +92,22 @@ def add_repeated(requested: list[Call], repeated: list[Call]) -> list[Call]:
         return requested
     matched = {id(call) for call, _ in pairs}
     return repeated + [call for call in requested if id(call) not in matched]
+
+
+def add_results(requested: list[Call], turns: Sequence[Turn]) -> list[Call]:
+    """Some instrumentations record a request's tool results, but not the message that asked for them."""
+    if any(turn.calls for turn in turns):
+        return requested
+    pairs, unknown = _match(requested, [result for turn in turns for result in turn.results], (_id, _name))
+    for call, result in pairs:
+        if call.result is None:
+            call.result, call.failed = result.result, _failed(result)
+    known = [call.result for call in requested] if unknown else []
+    return requested + [
+        Call(each.name or UNNAMED, each.id, result=each.result, failed=_failed(each))
+        for each in unknown
+        if each.id or each.result not in known
+    ]
 
 
 def add_executed(requested: list[Call], executed: list[Call]) -> list[Call]:

@@ -18,6 +18,8 @@ _ROLES = {
     "EVALUATOR": Role.GUARD,
 }
 _PRIVATE_METHOD = re.compile(r"\._[a-z]")
+# These are chains too, and building an index calls them outside any request.
+_TEXT_HELPER = re.compile(r"(Splitter|Parser)(\.\w+)?$")
 _WORKFLOW_STEP_ARGUMENTS = ('{"ctx":', '{"ev":')
 _NUMBERED_STEP = re.compile(r"Step \d+$")
 
@@ -28,6 +30,8 @@ def _role(span: Span) -> Role | None:
     if kind is None:
         return Role.MODEL if "llm.model_name" in attributes else None
     role = _ROLES.get(kind.upper(), Role.STEP)
+    if kind.upper() == "CHAIN" and _TEXT_HELPER.search(span.name):
+        return Role.STEP
     if role is Role.AGENT and span.parent_id is not None:
         return Role.STEP if _is_inner_step(span) else role
     # A model class's private helpers have its kind but call no model.
