@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class StoreError(RuntimeError):
     """The store cannot be reached, read or written. The message never holds a password."""
+
+
+class StoreUnreachableError(StoreError):
+    """The store's server does not answer, which may pass."""

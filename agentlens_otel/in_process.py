@@ -65,7 +65,7 @@ def _senders(setup: Setup) -> dict[Signal, Sender]:
 def _open_store(config: Config, clock: Callable[[], float]) -> tuple[Store, Config]:
     """A store that cannot be opened must not stop the agent, nor cost it its spans."""
     try:
-        return Store(connect(config.store), clock), config
+        return Store(connect(config.store, lazy=True), clock), config
     except StoreError as error:
         log.warning("agentlens-otel: %s. Results are kept in memory only, until this process ends", error)
         limits = config.limits.model_copy(update=_LIMITS_IN_MEMORY)
@@ -86,6 +86,8 @@ class InProcess:
             or (None if "metrics" in senders else metrics.get_meter_provider()),
             clock=setup.clock,
         )
+        # Nobody can be asked to send again, and the host's disk must not fill.
+        pipeline.may_drop_backlog = True
         self._inbox = inbox
         self._open = OpenSpans()
         self._monitor = pipeline.monitor
@@ -195,7 +197,8 @@ class InProcess:
                 self.pipeline.handler.wait_for_result(min(0.5, verdicts_by - time.monotonic()))
         except StoreError:
             unjudged = 1
-        return self.pipeline.flush_exports(deadline) and done and not unjudged
+        exported = self.pipeline.flush_exports(deadline) and not self.pipeline.export_is_failing
+        return exported and done and not unjudged
 
     def stop(self, deadline: float) -> None:
         # At exit no judge call can be made, so there is nothing to wait for.

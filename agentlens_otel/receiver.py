@@ -17,7 +17,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.feedback import Complaints
 from agentlens_otel.intake.ingest import Ingest
 from agentlens_otel.pipeline import Pipeline
-from agentlens_otel.store.connect import connect
+from agentlens_otel.store.connect import connect, connect_despite_outage
 from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.held import HeldSpans
 from agentlens_otel.store.outbox import Outbox, Signal
@@ -43,7 +43,7 @@ class Receiver:
     ) -> None:
         if config.export.forward and "traces" not in senders:
             raise InputError("export.forward needs export.endpoint, or the spans would go nowhere")
-        self.store = Store(connect(config.store), clock)
+        self.store = Store(connect_despite_outage(config.store), clock)
         self.pipeline = pipeline = Pipeline(config, self.store, senders, readers=readers, clock=clock)
         self.spool = Spool(connect(config.spool) if config.spool else self.store.db)
         self._outbox = Outbox(self.spool.db)

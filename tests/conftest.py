@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support.backend import Backend
+from tests.support.postgres import new_database
 from tests.support.scripted_judge import ScriptedJudge
 
 # litellm must not fetch prices or header lists, or read a developer's .env file.
@@ -21,6 +22,19 @@ def _own_folder_and_environment(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("AGENTLENS_", "OTEL_", "OPENAI_", "ANTHROPIC_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _store_engine(_own_folder_and_environment, request, monkeypatch):
+    """With TEST_STORE=postgres, the commands, `Serve` and `JudgedStore` get a new database by default."""
+    if os.getenv("TEST_STORE") == "postgres" and not request.node.get_closest_marker("sqlite_only"):
+        monkeypatch.setenv("AGENTLENS_DB", request.getfixturevalue("postgres_url"))
+
+
+@pytest.fixture
+def postgres_url():
+    with new_database() as url:
+        yield url
 
 
 @pytest.fixture

@@ -128,6 +128,8 @@ class Ingest:
         forwarded: list[tuple[str, bytes]] = []
         held: list[tuple[RunKey, bytes]] = []
         with self._commit():
+            # An exporter that timed out may have sent this batch to another replica as well.
+            self._spool.db.lock(f"batch {min(split.traces, default='')}")
             known = self._spool.seen(list(split.traces))
             for trace_id, groups in split.traces.items():
                 seen = known.get(trace_id, set())

@@ -51,8 +51,8 @@ class Sampler:
 
     def sample(self, candidates: Sequence[Candidate], now: float) -> Batch:
         """Call inside the transaction that queues the jobs."""
-        if self.budget.is_limited or self._settings.rate is None:
-            self._ledger.lock()
+        # Also at a fixed rate: it makes admissions take turns, and each writes many rows in its own order.
+        self._ledger.lock()
         wanted = self._wanted(candidates, now)
         if not self.budget.is_limited or not any(
             c.jobs and p for c, p in zip(candidates, wanted, strict=True)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from agentlens_otel.model import Run
 from agentlens_otel.store.connect import connect
-from agentlens_otel.store.database import Database, marks
+from agentlens_otel.store.database import Database, as_key, marks
 from agentlens_otel.text import storable
 
 
@@ -60,11 +60,12 @@ class JudgeCache:
         subjects = [[storable(each or "") for each in (r.trace_id, r.session_id, r.user_id)] for r in runs]
         self._db.execute_many(
             "INSERT INTO verdict_subjects VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            [[key, *subject] for subject in subjects if any(subject)],
+            [[key, *map(as_key, subject)] for subject in subjects if any(subject)],
         )
 
     def forget(self, subject: Literal["trace_id", "session_id", "user_id"], values: Sequence[str]) -> int:
         """Remove the verdicts about these traces, conversations or users, and say how many."""
+        values = [as_key(value) for value in values]
         about = f"key IN (SELECT key FROM verdict_subjects WHERE {subject} IN ({marks(values)}))"
         with self._db.transaction():
             removed = self._db.execute(f"DELETE FROM verdicts WHERE {about}", values)
@@ -96,7 +97,8 @@ class JudgeCache:
         conditions = {sql: value for sql, value in given.items() if value is not None}
         where, values = " AND ".join(conditions) or "1 = 1", list(conditions.values())
         with self._db.transaction():
-            self._db.execute(
-                f"DELETE FROM verdict_subjects WHERE key IN (SELECT key FROM verdicts WHERE {where})", values
-            )
-            return self._db.execute(f"DELETE FROM verdicts WHERE {where}", values)
+            self._db.lock("clear verdicts")
+            # Verdicts before subjects, as every other writer locks them.
+            keys = self._db.query(f"DELETE FROM verdicts WHERE {where} RETURNING key", values)
+            self._db.execute_many("DELETE FROM verdict_subjects WHERE key = ?", keys)
+        return len(keys)

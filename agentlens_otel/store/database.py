@@ -3,6 +3,7 @@
 That SQL uses `?` placeholders and only what SQLite 3.35 and PostgreSQL both understand.
 """
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -47,8 +48,11 @@ class Database(ABC):
         """Until this transaction ends, keep out others that ask for the same name."""
 
     @abstractmethod
+    def tables(self) -> list[str]: ...
+
+    @abstractmethod
     def scrub(self) -> None:
-        """Leave no copy of deleted rows in the engine's files. Slow; call it outside any transaction."""
+        """Clear deleted rows out of the engine's files. Slow; call it outside any transaction."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -59,31 +63,48 @@ class Database(ABC):
 
     def migrate(self) -> None:
         """Bring the schema up to date, once, however many processes start together."""
-        scripts = self._migration_scripts()
+        # Looking first lets a user who may only read open the store.
+        if "migrations" in self.tables() and not self._pending_migrations():
+            return
         with self.transaction():
-            self.lock("migrate")
+            self._lock_schema()
             self.execute("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")
-            applied = {name for (name,) in self.query("SELECT name FROM migrations")}
-            if applied - scripts.keys():
-                raise StoreError(f"{self.location} was written by a newer agentlens-otel; upgrade to open it")
-            for name in sorted(scripts.keys() - applied):
-                for statement in scripts[name].replace("$serial", self.serial).split(";\n\n"):
-                    self.execute(statement)
+            for name, statements in self._pending_migrations():
+                for statement in statements:
+                    self._run_script(statement)
                 self.execute("INSERT INTO migrations VALUES (?)", [name])
 
-    def _migration_scripts(self) -> dict[str, str]:
+    def _lock_schema(self) -> None:
+        self.lock("migrate")
+
+    def _run_script(self, script: str) -> None:
+        self.execute(script)
+
+    def _pending_migrations(self) -> list[tuple[str, list[str]]]:
+        applied = {name for (name,) in self.query("SELECT name FROM migrations")}
+        scripts = self._migration_scripts(applied)
+        if applied - scripts.keys():
+            raise StoreError(f"{self.location} was written by a newer agentlens-otel; upgrade to open it")
+        return [(name, scripts[name]) for name in sorted(scripts.keys() - applied)]
+
+    def _migration_scripts(self, applied: set[str]) -> dict[str, list[str]]:
         """`NAME.sql`, or `NAME.ENGINE.sql` where engines differ. A blank line follows each statement."""
         scripts = {}
         for file in resources.files(__package__).joinpath("migrations").iterdir():
             name, *engine, _ = file.name.split(".")
             if engine in ([], [self.engine]):
-                scripts[name] = file.read_text("utf-8")
+                scripts[name] = file.read_text("utf-8").replace("$serial", self.serial).split(";\n\n")
         return scripts
 
 
 def marks(values: Sequence[Any]) -> str:
     """The placeholders for `IN (...)`."""
     return ",".join("?" * len(values))
+
+
+def as_key(text: str) -> str:
+    """Text of any length as part of a primary key, of which PostgreSQL allows about 2,700 bytes."""
+    return text if len(text) <= 200 else hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def chunks(values: Sequence[Any], size: int = 500) -> Iterator[Sequence[Any]]:

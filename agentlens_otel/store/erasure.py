@@ -27,9 +27,12 @@ _CONTENT_LENGTH = {
 def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:
     """With their results, labels, marks, feedback and indexed words. A job whose run is gone ends by itself."""
     with db.transaction():
-        labels.erase_runs(db, keys)
-        for table in ("run_marks", "results", "runs"):
+        # The indexer, and other erasers, lock these rows in another order.
+        db.lock("search index")
+        # Runs first: that waits for a verdict that is being stored, which then goes with the rest.
+        for table in ("runs", "results", "run_marks"):
             db.execute_many(f"DELETE FROM {table} WHERE trace_id = ? AND span_id = ?", keys)
+        labels.erase_runs(db, keys)
         Feedbacks(db).erase_runs(keys)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -14,8 +15,10 @@ from agentlens_otel.store.database import Database, marks
 
 log = logging.getLogger(__name__)
 LEASE_SECONDS = 10.0
+_RENEW_SECONDS = 2
 _POLL_SECONDS = 0.25
-_COLUMNS = "trace_id, span_id, evaluator, version, probability, reserved_usd, created, attempts"
+OF_JOB = "trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
+COLUMNS = "trace_id, span_id, evaluator, version, probability, reserved_usd, created, attempts"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,55 +46,100 @@ class JobHandler(Protocol):
         """None once the job is finished, else the seconds to wait before it is tried again."""
 
 
-class JobQueue(Protocol):
-    def put(self, jobs: Sequence[Job]) -> None:
-        """Joins the caller's transaction."""
-
-    def finish(self, job: Job) -> bool:
-        """Joins the transaction that stores the result. False if the job had already ended."""
-
-    def pending(self) -> int: ...
-
-    def older_than(self, created: float, limit: int) -> list[Job]: ...
-
-    def wake(self) -> None:
-        """A hint, from any thread, that there is work or that `stop` is set."""
-
-    async def work(self, handler: JobHandler, concurrency: int, stop: threading.Event) -> None:
-        """Hand jobs over until told to stop, then give the unfinished ones back."""
-
-
-class TableQueue:
-    """A job is taken by moving its `due` to the end of a short lease, which its worker keeps renewing."""
+class JobQueue(ABC):
+    """The `jobs` table says which jobs are unfinished. An engine decides who runs each, and when."""
 
     def __init__(self, db: Database, clock: Callable[[], float] = time.time) -> None:
         self._db = db
         self._clock = clock
         self._wake: Callable[[], object] = lambda: None
 
+    @abstractmethod
     def put(self, jobs: Sequence[Job]) -> None:
-        self._db.execute_many(
-            f"INSERT INTO jobs ({_COLUMNS}, due) VALUES ({marks(range(9))}) ON CONFLICT DO NOTHING",
-            [(*astuple(job), job.created) for job in jobs],
-        )
+        """Joins the caller's transaction. A job that is already queued is left as it is."""
 
+    @abstractmethod
     def finish(self, job: Job) -> bool:
-        sql = "DELETE FROM jobs WHERE trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
-        return bool(self._db.execute(sql, job.key))
+        """Joins the transaction that stores the result. False if the job had already ended."""
+
+    @abstractmethod
+    def take(self, versions: Sequence[tuple[str, str]], limit: int) -> list[Job]:
+        """The oldest jobs that are due, shared evenly between versions, each on a short lease."""
+
+    @abstractmethod
+    def renew(self, running: Sequence[Job]) -> None:
+        """Extend the leases of these jobs, and of no others."""
+
+    @abstractmethod
+    def postpone(self, jobs: Sequence[Job], seconds: float, *, attempts: int = 0) -> None:
+        """Give jobs back, to be taken after this long."""
+
+    def holds(self, job: Job) -> bool:
+        return bool(self._db.query(f"SELECT 1 FROM jobs WHERE {OF_JOB}", job.key))
 
     def pending(self) -> int:
         return int(self._db.scalar("SELECT count(*) FROM jobs"))
 
     def older_than(self, created: float, limit: int) -> list[Job]:
-        rows = self._db.query(f"SELECT {_COLUMNS} FROM jobs WHERE created < ? LIMIT ?", [created, limit])
+        rows = self._db.query(f"SELECT {COLUMNS} FROM jobs WHERE created < ? LIMIT ?", [created, limit])
         return [Job(*row) for row in rows]
 
     def wake(self) -> None:
+        """A hint, from any thread, that there is work or that `stop` is set."""
         with suppress(RuntimeError):  # the loop has closed
             self._wake()
 
+    async def work(self, handler: JobHandler, concurrency: int, stop: threading.Event) -> None:
+        """Hand jobs over until told to stop, then give the unfinished ones back."""
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        self._wake = lambda: loop.call_soon_threadsafe(woken.set)
+        running: dict[tuple[str, ...], tuple[Job, asyncio.Task[None]]] = {}
+
+        async def run(job: Job) -> None:
+            try:
+                if (delay := await handler.handle(job)) is not None:
+                    self.postpone([job], delay, attempts=1)
+            except StoreError as error:
+                log.debug("job left to be taken again: %s", error)
+            finally:
+                del running[job.key]
+                woken.set()
+
+        renewed = time.monotonic()
+        while not stop.is_set():
+            woken.clear()
+            # The other stages report a failing store; here it is only waited out.
+            with suppress(StoreError):
+                if time.monotonic() - renewed > _RENEW_SECONDS:
+                    self.renew([job for job, _ in running.values()])
+                    renewed = time.monotonic()
+                if len(running) < concurrency:
+                    for job in self.take(handler.versions, concurrency - len(running)):
+                        if job.key not in running:
+                            running[job.key] = job, asyncio.create_task(run(job))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(woken.wait(), _POLL_SECONDS)
+        unfinished = list(running.values())
+        for _, task in unfinished:
+            task.cancel()
+        if unfinished:
+            with suppress(StoreError):
+                self.postpone([job for job, _ in unfinished], 0)
+
+
+class TableQueue(JobQueue):
+    """A job is taken by moving its `due` to the end of its lease."""
+
+    def put(self, jobs: Sequence[Job]) -> None:
+        self._db.execute_many(
+            f"INSERT INTO jobs ({COLUMNS}, due) VALUES ({marks(range(9))}) ON CONFLICT DO NOTHING",
+            [(*astuple(job), job.created) for job in jobs],
+        )
+
+    def finish(self, job: Job) -> bool:
+        return bool(self._db.execute(f"DELETE FROM jobs WHERE {OF_JOB}", job.key))
+
     def take(self, versions: Sequence[tuple[str, str]], limit: int) -> list[Job]:
-        """The jobs that have been due longest, shared evenly between versions."""
         now, taken = self._clock(), list[Job]()
         due = "FROM jobs WHERE version = ? AND evaluator = ? AND due <= ?"
         # Looking first keeps an idle worker off the write lock.
@@ -105,7 +153,7 @@ class TableQueue:
             with self._db.transaction():
                 rows = self._db.query(
                     f"UPDATE jobs SET due = ? WHERE id IN (SELECT id {due} ORDER BY due LIMIT ?"
-                    f" {self._db.skip_locked}) RETURNING {_COLUMNS}",
+                    f" {self._db.skip_locked}) RETURNING {COLUMNS}",
                     [now + LEASE_SECONDS, version, name, now, share],
                 )
             taken += [Job(*row) for row in rows]
@@ -113,43 +161,10 @@ class TableQueue:
 
     def postpone(self, jobs: Sequence[Job], seconds: float, *, attempts: int = 0) -> None:
         self._db.execute_many(
-            "UPDATE jobs SET due = ?, attempts = attempts + ?"
-            " WHERE trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?",
+            f"UPDATE jobs SET due = ?, attempts = attempts + ? WHERE {OF_JOB}",
             [(self._clock() + seconds, attempts, *job.key) for job in jobs],
         )
 
-    async def work(self, handler: JobHandler, concurrency: int, stop: threading.Event) -> None:
-        loop, woken = asyncio.get_running_loop(), asyncio.Event()
-        self._wake = lambda: loop.call_soon_threadsafe(woken.set)
-        running: dict[tuple[str, ...], tuple[Job, asyncio.Task[None]]] = {}
-
-        async def run(job: Job) -> None:
-            try:
-                if (delay := await handler.handle(job)) is not None:
-                    self.postpone([job], delay, attempts=1)
-            except StoreError as error:
-                log.debug("job left to its lease: %s", error)
-            finally:
-                del running[job.key]
-                woken.set()
-
-        renewed = self._clock()
-        while not stop.is_set():
-            woken.clear()
-            # The other stages report a failing store; here it is only waited out.
-            with suppress(StoreError):
-                if running and abs(self._clock() - renewed) > LEASE_SECONDS / 4:
-                    self.postpone([job for job, _ in running.values()], LEASE_SECONDS)
-                    renewed = self._clock()
-                if len(running) < concurrency:
-                    for job in self.take(handler.versions, concurrency - len(running)):
-                        if job.key not in running:
-                            running[job.key] = job, asyncio.create_task(run(job))
-            with suppress(TimeoutError):
-                await asyncio.wait_for(woken.wait(), _POLL_SECONDS)
-        unfinished = list(running.values())
-        for _, task in unfinished:
-            task.cancel()
-        if unfinished:
-            with suppress(StoreError):
-                self.postpone([job for job, _ in unfinished], 0)
+    def renew(self, running: Sequence[Job]) -> None:
+        if running:
+            self.postpone(running, LEASE_SECONDS)

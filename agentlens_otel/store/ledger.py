@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from agentlens_otel.store.database import Database
+from agentlens_otel.store.database import Database, as_key
 
 DAY = 86400
 
@@ -23,7 +23,7 @@ class Ledger:
 
     def level(self, name: str, memory: float, now: float) -> tuple[float, float]:
         """A sum whose terms fade by 1/e in `memory` seconds, and the seconds since it was last added to."""
-        for level, at in self._db.query("SELECT level, at FROM paces WHERE name = ?", [name]):
+        for level, at in self._db.query("SELECT level, at FROM paces WHERE name = ?", [as_key(name)]):
             idle = max(0.0, now - at)
             return level * math.exp(-idle / memory), idle
         return 0.0, 0.0
@@ -33,7 +33,7 @@ class Ledger:
         self._db.execute(
             "INSERT INTO paces VALUES (?, ?, ?)"
             " ON CONFLICT (name) DO UPDATE SET level = excluded.level, at = excluded.at",
-            [name, level, now],
+            [as_key(name), level, now],
         )
         return level
 

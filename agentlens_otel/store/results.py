@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agentlens_otel.model import EvalResult, Outcome, Run
@@ -10,6 +11,7 @@ from agentlens_otel.store.database import Database, Row, chunks, marks
 from agentlens_otel.text import storable
 
 RunKey = tuple[str, str]
+_DIMENSIONS_BYTES = 1200
 RUN_COLUMNS = "document, at, service, agent, dimensions, resource"
 RESULT_COLUMNS = (
     "trace_id, span_id, evaluator, version, outcome, score, probability, cost_usd, model, case_id, reason,"
@@ -31,7 +33,17 @@ class Slice(NamedTuple):
 def slice_of(run: Run, dimensions: Mapping[str, str]) -> Slice:
     """`dimensions` maps each name to the attribute that holds its value."""
     values = tuple((name, _label(run.attributes.get(key))) for name, key in dimensions.items())
-    return Slice(_label(run.service), _label(run.agent), values)
+    return Slice(_label(run.service), _label(run.agent), _fitted(values))
+
+
+@lru_cache(maxsize=256)
+def _fitted(dimensions: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    """A slice is part of index keys, which PostgreSQL limits in size. The longest values are cut to fit."""
+    for length in (128, 64, 32, 16, 8):
+        cut = tuple((name, value[:length]) for name, value in dimensions)
+        if len(json.dumps(dict(cut))) <= _DIMENSIONS_BYTES:
+            break
+    return cut
 
 
 def _label(value: Any) -> str:

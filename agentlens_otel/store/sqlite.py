@@ -137,6 +137,9 @@ class SqliteDatabase(Database):
     def lock(self, name: str) -> None:
         """A SQLite write transaction already keeps out every other."""
 
+    def tables(self) -> list[str]:
+        return [name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
+
     def scrub(self) -> None:
         try:
             with self._writer.lock:

@@ -12,12 +12,22 @@ from agentlens_otel.store.outbox import Outbox
 from agentlens_otel.store.results import Results
 
 
+def _queue(db: Database, clock: Callable[[], float]) -> JobQueue:
+    if db.engine == "sqlite":
+        return TableQueue(db, clock)
+    from agentlens_otel.store.postgres import PostgresDatabase
+    from agentlens_otel.store.postgres_jobs import ProcrastinateQueue
+
+    assert isinstance(db, PostgresDatabase)
+    return ProcrastinateQueue(db, clock)
+
+
 class Store:
     def __init__(self, db: Database, clock: Callable[[], float] = time.time) -> None:
         self.db = db
         self.results = Results(db)
         self.cache = JudgeCache(db, clock=clock)
-        self.jobs: JobQueue = TableQueue(db, clock)
+        self.jobs = _queue(db, clock)
         self.ledger = Ledger(db)
         self.outbox = Outbox(db)
         self.health = Health(db)

@@ -8,17 +8,17 @@ import pytest
 from click.testing import CliRunner
 
 from agentlens_otel.cli import main
-from agentlens_otel.config import DEFAULT_STORE
 from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.results import Results, Slice, StoredRun
+from tests.support.postgres import default_store
 
 MIDNIGHT = 1_767_225_600.0
 
 
 class JudgedStore:
-    def __init__(self, location=DEFAULT_STORE):
-        self.db = connect(location)
+    def __init__(self, location=None):
+        self.db = connect(location or default_store())
         self.results = Results(self.db)
         self.runs = 0
 

@@ -19,6 +19,7 @@ from agentlens_otel.serving.server import serving
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.results import Results
 from tests.support.clock import Clock
+from tests.support.postgres import default_store
 from tests.support.traces import otlp_request
 from tests.support.waiting import eventually
 
@@ -65,7 +66,7 @@ class Serve(_Client):
     """`with Serve({...}) as serve`. Nothing is assembled until `advance` moves the clock."""
 
     def __init__(self, settings=None, clock=None):
-        self.config = parse_config({"sampling": {"rate": 1}} | (settings or {}))
+        self.config = parse_config({"sampling": {"rate": 1}, "store": default_store()} | (settings or {}))
         self.clock = clock or Clock(time.time())
 
     def __enter__(self):
@@ -100,6 +101,7 @@ class ServeProcess(_Client):
 
     def __init__(self, settings=None, *, arguments=(), **popen_options):
         settings = {"sampling": {"rate": 1}, "assembly": {"settle": 0.1}} | (settings or {})
+        settings.setdefault("store", default_store())
         self.config = parse_config(settings)
         folder = Path(tempfile.mkdtemp(dir="."))
         self._config_file, self._log = folder / "agentlens.yaml", folder / "serve.log"

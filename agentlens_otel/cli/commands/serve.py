@@ -20,6 +20,7 @@ def command(config: Config, grpc: str, http: str, no_auth: bool) -> None:
     from agentlens_otel.serving.access import Address
     from agentlens_otel.serving.http import stop_signal
     from agentlens_otel.serving.server import serving
+    from agentlens_otel.store.connect import await_first_contact
 
     stop = stop_signal()
     with serving(config, Address.parse(grpc), Address.parse(http), allow_open=no_auth) as server:
@@ -32,4 +33,5 @@ def command(config: Config, grpc: str, http: str, no_auth: bool) -> None:
             f"Store       {server.receiver.store.db.location}",
             err=True,
         )
+        await_first_contact(server.receiver.store.db, stop)
         stop.wait()

@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from agentlens_otel.cli.options import with_config
+
+if TYPE_CHECKING:
+    from agentlens_otel.config import Config
+
+_STOP_SECONDS = 3
+
+
+@click.command("worker")
+@with_config
+def command(config: Config) -> None:
+    """Judge the runs that others queue in the store, without listening.
+
+    Give it the receivers' configuration: it takes only jobs of the evaluator versions that it has.
+    """
+    from agentlens_otel.emit.endpoints import resolve_endpoints
+    from agentlens_otel.emit.senders import sender_for
+    from agentlens_otel.errors import InputError
+    from agentlens_otel.pipeline import Pipeline
+    from agentlens_otel.serving.http import stop_signal
+    from agentlens_otel.store.connect import await_first_contact, connect_despite_outage
+    from agentlens_otel.store.store import Store
+
+    stop = stop_signal()
+    senders = {signal: sender_for(to) for signal, to in resolve_endpoints(config.export).items()}
+    store = Store(connect_despite_outage(config.store))
+    pipeline = Pipeline(config, store, senders)
+    if not (judges := dict.fromkeys(name for name, _ in pipeline.handler.versions)):
+        raise InputError("a worker needs a judge with a model: set `evaluators` and `judge.model`")
+    pipeline.start()
+    try:
+        click.echo(f"Judges      {', '.join(judges)}\nStore       {store.db.location}", err=True)
+        await_first_contact(store.db, stop)
+        stop.wait()
+    finally:
+        pipeline.stop(time.monotonic() + _STOP_SECONDS)
