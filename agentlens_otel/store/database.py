@@ -21,6 +21,8 @@ class Database(ABC):
     engine: ClassVar[str]
     # The type of a primary key that counts up, written `$serial` in migrations.
     serial: ClassVar[str]
+    # What follows it, as `$never_reused`, where a deleted row's id must not come back.
+    never_reused: ClassVar[str] = ""
     # Appended to a SELECT whose rows this transaction claims, passing over those another has claimed.
     skip_locked: ClassVar[str]
     # Appended to a SELECT whose rows must not change until this transaction ends.
@@ -93,7 +95,12 @@ class Database(ABC):
         for file in resources.files(__package__).joinpath("migrations").iterdir():
             name, *engine, _ = file.name.split(".")
             if engine in ([], [self.engine]):
-                scripts[name] = file.read_text("utf-8").replace("$serial", self.serial).split(";\n\n")
+                scripts[name] = (
+                    file.read_text("utf-8")
+                    .replace("$serial", self.serial)
+                    .replace("$never_reused", self.never_reused)
+                    .split(";\n\n")
+                )
         return scripts
 
 

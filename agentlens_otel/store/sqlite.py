@@ -36,6 +36,7 @@ class _Slot:
 class SqliteDatabase(Database):
     engine = "sqlite"
     serial = "INTEGER PRIMARY KEY"
+    never_reused = "AUTOINCREMENT"
     skip_locked = ""
     for_update = ""
 

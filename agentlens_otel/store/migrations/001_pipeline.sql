@@ -124,7 +124,8 @@ CREATE TABLE spending (
 
 -- Serialised OTLP requests waiting to be exported.
 CREATE TABLE outbox (
-  id $serial,
+  -- A courier whose lease ran out must not remove a later row by the same id.
+  id $serial $never_reused,
   signal TEXT NOT NULL,
   trace_id TEXT NOT NULL,
   due DOUBLE PRECISION NOT NULL,
