@@ -5,6 +5,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from agentlens_otel.errors import StoreError
@@ -33,6 +34,17 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}{place}"
 
 
+@dataclass(frozen=True, slots=True)
+class Pause:
+    """A wait by the system clock, which also ends if that clock is set back."""
+
+    start: float = 0
+    seconds: float = 0
+
+    def holds(self, now: float) -> bool:
+        return self.start <= now < self.start + self.seconds
+
+
 class Loop:
     """Calls `step` again at once while it returns True, and otherwise after `interval` or when woken."""
 
@@ -46,7 +58,7 @@ class Loop:
         self._woken = threading.Event()
         self._stopping = threading.Event()
         self._progress = threading.Condition()
-        self._asked = self._answered = 0
+        self._asked = self._answered = self._failed = 0
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
@@ -56,11 +68,14 @@ class Loop:
         self._woken.set()
 
     def catch_up(self, deadline: float) -> bool:
-        """Wait for it to run out of work in a pass begun after now. The deadline is monotonic time."""
+        """Whether it runs out of work, without an error, in a pass begun after now. Monotonic deadline."""
         with self._progress:
             ticket = self._asked = self._asked + 1
             self.wake()
-            return self._progress.wait_for(lambda: self._answered >= ticket, deadline - time.monotonic())
+            self._progress.wait_for(
+                lambda: max(self._answered, self._failed) >= ticket, deadline - time.monotonic()
+            )
+            return self._answered >= ticket
 
     def stop(self, deadline: float) -> None:
         self._stopping.set()
@@ -78,6 +93,9 @@ class Loop:
             except Exception as error:
                 kind = "store" if isinstance(error, StoreError) else self._name
                 self._notice(kind, f"{self._name} is held up and will try again: {describe(error)}")
+                with self._progress:
+                    self._failed = asked
+                    self._progress.notify_all()
                 self._stopping.wait(_PAUSE_AFTER_ERROR_SECONDS)
                 continue
             with self._progress:

@@ -1,6 +1,7 @@
 """Wires the stages that follow assembly, for the receiver, the span processor and the worker alike."""
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -25,9 +26,13 @@ from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.judging.admission import Admission
 from agentlens_otel.judging.handler import JudgeHandler
 from agentlens_otel.judging.verdicts import Verdicts
+from agentlens_otel.store.clock_steps import pull_back
 from agentlens_otel.store.erasure import apply_retention
 from agentlens_otel.store.outbox import Outbox, Signal
 from agentlens_otel.store.store import Store
+
+# At shutdown, how long a backend that is known to be failing gets to answer.
+_LAST_TRY_SECONDS = 1
 
 
 class Pipeline:
@@ -81,34 +86,55 @@ class Pipeline:
         self._judging: threading.Thread | None = None
         # Woken whenever there are new results, and emptied in this order by `flush_exports`.
         self.exports: list[Loop] = []
+        self._couriers: list[Courier] = []
+        self._outboxes: list[Outbox] = []
         self.export_from(store.outbox)
+        # A receiver has acknowledged the spans it forwards, so it drops none and refuses more instead.
+        self.may_drop_backlog = not config.export.forward
+        self._last_upkeep = math.inf
         self._upkeeping = self.loop("upkeep", self._upkeep, 1)
-        self._retention = self.loop("retention", self._keep_within_limits, 30)
+        self.retention = self.loop("retention", self._keep_within_limits, 30)
         self._push = self.loop("metric export", self._push_metrics, config.export.metrics_interval)
 
     def loop(self, name: str, step: Callable[[], object], interval: float) -> Loop:
         return Loop(name, step, interval, self.monitor.notice)
 
     def export_from(self, outbox: Outbox) -> None:
+        self._outboxes.append(outbox)
         for signal, sender in self._senders.items():
             if signal != "metrics":
                 courier = Courier(signal, outbox, sender, self.monitor, self.clock)
+                self._couriers.append(courier)
                 self.exports.append(self.loop(f"export of {signal}", courier.deliver, 0.25))
+
+    @property
+    def export_is_failing(self) -> bool:
+        return any(courier.is_failing for courier in self._couriers)
 
     def wake_exports(self) -> None:
         for loop in self.exports:
             loop.wake()
 
     def _upkeep(self) -> bool:
+        now = self.clock()
+        # True at the start as well, as the clock may have been set back while nothing ran.
+        if now < self._last_upkeep:
+            for outbox in self._outboxes:
+                pull_back(outbox.db, now, self.config.export.hold)
+        self._last_upkeep = now
         self.monitor.save()
         self.admission.queue_is_full = self.store.jobs.pending() >= self.config.limits.pending_jobs
         return self.handler.expire(self.config.judge.max_age)
 
     def _keep_within_limits(self) -> bool:
-        # Forwarded spans were acknowledged, so none is dropped: the receiver refuses more instead.
-        if not self.config.export.forward:
-            dropped = self.store.outbox.trim(self.config.limits.outbox_mb * 2**20)
+        if self.may_drop_backlog and (
+            dropped := self.store.outbox.trim(self.config.limits.outbox_mb * 2**20)
+        ):
             self.monitor.count("export.dropped", dropped, signal="backlog")
+            self.monitor.notice(
+                "backlog", "limits.outbox_mb is reached: the oldest unsent telemetry is dropped"
+            )
+            return True
         return apply_retention(self.store.db, self.config.retention, self.clock())
 
     def _push_metrics(self) -> None:
@@ -126,10 +152,12 @@ class Pipeline:
             loop.start()
 
     def _loops(self) -> list[Loop]:
-        return [*self.exports, self._push, self._upkeeping, self._retention]
+        return [*self.exports, self._push, self._upkeeping, self.retention]
 
     def flush_exports(self, deadline: float) -> bool:
         """Deadlines are on the monotonic clock."""
+        # One that hangs must not keep the others from starting.
+        self.wake_exports()
         caught_up = [loop.catch_up(deadline) for loop in (*self.exports, self._push)]
         return all(caught_up)
 
@@ -142,6 +170,11 @@ class Pipeline:
 
     def stop(self, deadline: float) -> None:
         self.stop_judging(deadline)
+        self._upkeeping.wake()
+        if self.export_is_failing:
+            deadline = min(deadline, time.monotonic() + _LAST_TRY_SECONDS)
+        for courier in self._couriers:
+            courier.end_pause()
         self.flush_exports(deadline)
         self._upkeeping.catch_up(deadline)
         for loop in self._loops():

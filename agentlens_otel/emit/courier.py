@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from agentlens_otel.background import Pause
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.senders import Sender, SendError
 from agentlens_otel.store.outbox import Outbox, Signal
@@ -20,21 +21,29 @@ class Courier:
         self._monitor = monitor
         self._clock = clock
         self._backoff = 0.0
-        self._resume_at = 0.0
+        self._pause = Pause()
+
+    @property
+    def is_failing(self) -> bool:
+        return self._backoff > 0
+
+    def end_pause(self) -> None:
+        self._pause = Pause()
 
     def deliver(self) -> bool:
         """Send one batch. True if there may be more."""
-        if self._clock() < self._resume_at:
+        if self._pause.holds(self._clock()):
             return False
         batch = self._outbox.take(self._signal, self._clock())
         if not batch:
+            self._backoff = 0.0
             return False
         try:
-            self._send(batch)
+            self._send(batch, list(batch))
         except SendError as error:
             self._backoff = min(_MAX_BACKOFF_SECONDS, self._backoff * 2 or 0.5)
-            self._resume_at = self._clock() + min(
-                error.retry_after or self._backoff, _MAX_RETRY_AFTER_SECONDS
+            self._pause = Pause(
+                self._clock(), min(error.retry_after or self._backoff, _MAX_RETRY_AFTER_SECONDS)
             )
             self._outbox.give_back(list(batch), self._clock())
             self._report(error, "it stays in the store and is tried again")
@@ -42,7 +51,7 @@ class Courier:
         self._backoff = 0.0
         return True
 
-    def _send(self, batch: dict[int, bytes]) -> None:
+    def _send(self, batch: dict[int, bytes], leased: list[int]) -> None:
         """A batch that is refused for good is halved, so that one bad request costs only itself."""
         try:
             # Serialised protobuf messages, joined, are one message with all their entries.
@@ -52,8 +61,10 @@ class Courier:
                 raise
             if len(batch) > 1 and not error.unsupported:
                 items = list(batch.items())
-                self._send(dict(items[: len(items) // 2]))
-                self._send(dict(items[len(items) // 2 :]))
+                for half in (items[: len(items) // 2], items[len(items) // 2 :]):
+                    # A lease covers one attempt. If it ran out, another process would send the rest too.
+                    self._outbox.renew(leased, self._clock())
+                    self._send(dict(half), leased)
                 return
             self._monitor.count("export.dropped", len(batch), signal=self._signal)
             self._report(error, "what it refuses is dropped")

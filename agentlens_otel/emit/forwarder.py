@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 
+from agentlens_otel.background import Pause
 from agentlens_otel.config import ExportSettings
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.release import ready_to_leave
@@ -37,7 +38,7 @@ class Forwarder:
         self._clock = clock
         self._queue: deque[ReadableSpan] = deque()
         self._lock = threading.Lock()
-        self._held: dict[RunKey, tuple[ReadableSpan, float]] = {}
+        self._held: dict[RunKey, tuple[ReadableSpan, Pause]] = {}
         self._assembled: set[RunKey] = set()
         self._giving_up = False
 
@@ -51,7 +52,7 @@ class Forwarder:
     def hold(self, key: RunKey, span: ReadableSpan) -> None:
         with self._lock:
             if len(self._held) < _MAX_HELD and key not in self._held:
-                self._held[key] = span, self._clock() + self._settings.hold
+                self._held[key] = span, Pause(self._clock(), self._settings.hold)
                 return
         self.pass_on(span)
 
@@ -73,9 +74,9 @@ class Forwarder:
         return bool(self._queue)
 
     def _release(self) -> None:
-        now = self._clock()
         with self._lock:
-            overdue = {key: self._giving_up or deadline <= now for key, (_, deadline) in self._held.items()}
+            now = self._clock()
+            overdue = {key: self._giving_up or not hold.holds(now) for key, (_, hold) in self._held.items()}
             candidates = {key: late for key, late in overdue.items() if late or key in self._assembled}
         try:
             leaving = ready_to_leave(candidates, self._store.results, explain=self._settings.explanations)

@@ -1,6 +1,7 @@
 """Running a user's own check so that neither a crash nor a hang stops the pipeline."""
 
 import queue
+import threading
 from concurrent.futures import Future
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ class GuardedCheck(Evaluator):
         self.name = check.name
         self._check = check
         self._timeout = timeout
+        # Assembly and feedback both run checks, each on its own thread.
+        self._one_at_a_time = threading.Lock()
         self._hung: list[Future[EvalResult]] = []
         self._calls: queue.SimpleQueue[tuple[Run, Future[EvalResult]] | None] | None = None
 
@@ -28,6 +31,10 @@ class GuardedCheck(Evaluator):
         return self._check.applies_to(run, check_failed=check_failed)
 
     def evaluate(self, run: Run, case: Case | None = None) -> EvalResult:
+        with self._one_at_a_time:
+            return self._evaluate(run)
+
+    def _evaluate(self, run: Run) -> EvalResult:
         self._hung = [call for call in self._hung if not call.done()]
         if len(self._hung) >= _MAX_HUNG:
             return self._error(run, "Timeout", f"not run: {_MAX_HUNG} earlier calls have not returned")

@@ -2,17 +2,21 @@
 
 import random
 import threading
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from agentlens_otel.background import describe
+from agentlens_otel.background import Pause, describe
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.records import error_type
 from agentlens_otel.errors import StoreError
 from agentlens_otel.evaluators.base import Judge, JudgeBusyError, JudgeSetupError
+from agentlens_otel.evaluators.llm.spending import Spending, collecting_receipts
 from agentlens_otel.judging.verdicts import Verdicts
 from agentlens_otel.model import EvalResult
 from agentlens_otel.sampling.budget import Budget
+from agentlens_otel.store.clock_steps import LONGEST_JOB_WAIT
 from agentlens_otel.store.jobs import Job
 from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.results import StoredRun
@@ -20,7 +24,6 @@ from agentlens_otel.store.store import Store
 
 _MAX_BACKOFF_SECONDS = 60
 _SETUP_RETRY_SECONDS = 30
-_BUDGET_RETRY_SECONDS = 600
 
 
 def interpreter_is_exiting() -> bool:
@@ -47,7 +50,7 @@ class JudgeHandler:
         self._clock = clock
         self._on_result = on_result
         # A model that is rate-limited or down is left alone, not asked once for every waiting job.
-        self._paused_until: dict[str | None, float] = {}
+        self._pauses: defaultdict[str | None, Pause] = defaultdict(Pause)
         self._failures_in_a_row: dict[str | None, int] = {}
         self._misconfigured: set[str] = set()
         self._random = random.Random()
@@ -69,7 +72,7 @@ class JudgeHandler:
         return [
             (name, version)
             for name, judge in self._judges.items()
-            if judge.model_name and now >= self._paused_until.get(judge.model_name, 0)
+            if judge.model_name and not self._pauses[judge.model_name].holds(now)
             for version in dict.fromkeys((judge.version, judge.modelless_version))
         ]
 
@@ -94,14 +97,14 @@ class JudgeHandler:
         if interpreter_is_exiting():
             return _SETUP_RETRY_SECONDS
         if job.reserved_usd and self._budget.is_spent(start):
-            return min(_BUDGET_RETRY_SECONDS, DAY - start % DAY)
+            return min(LONGEST_JOB_WAIT, DAY - start % DAY)
         try:
-            result = await judge.attempt(stored.run)
+            result = await self._attempt(judge, stored)
         except JudgeBusyError as error:
             return self._back_off(job, judge, error)
         except JudgeSetupError as error:
             self._misconfigured.add(judge.name)
-            self._paused_until[judge.model_name] = self._clock() + _SETUP_RETRY_SECONDS
+            self._pauses[judge.model_name] = Pause(self._clock(), _SETUP_RETRY_SECONDS)
             self._monitor.count("judge.errors", evaluator=judge.name, error_type="setup")
             self._monitor.notice("judge.setup", f"{error}. Judge jobs wait in the store")
             return _SETUP_RETRY_SECONDS
@@ -117,17 +120,30 @@ class JudgeHandler:
         self._finish(job, stored, replace(result, version=judge.version), start)
         return None
 
+    async def _attempt(self, judge: Judge, stored: StoredRun) -> EvalResult:
+        with collecting_receipts() as receipts:
+            try:
+                return await judge.attempt(stored.run)
+            except Exception:
+                # The retry finds these answers in the cache, for nothing, so they are charged now.
+                if receipts:
+                    paid = sum(receipts, Spending())
+                    self._count_spending(judge, paid.details, paid.cost_usd)
+                    self._store.ledger.book(self._clock(), spent=paid.cost_usd or 0.0)
+                raise
+
     def _back_off(self, job: Job, judge: Judge, error: JudgeBusyError) -> float:
         model, now = judge.model_name, self._clock()
+        asked = min(error.retry_after or 0, LONGEST_JOB_WAIT)
         # Calls that were in flight together fail together, and count as one failure.
-        if now >= self._paused_until.get(model, 0):
+        if not self._pauses[model].holds(now):
             failures = self._failures_in_a_row[model] = self._failures_in_a_row.get(model, 0) + 1
-            self._paused_until[model] = now + (error.retry_after or _backoff(failures - 1) / 2)
+            self._pauses[model] = Pause(now, asked or _backoff(failures - 1) / 2)
         self._monitor.count("judge.errors", evaluator=judge.name, error_type=error.error_type)
         self._monitor.notice(
             "judge.busy", f"{model} did not answer ({error.error_type}); its jobs are retried"
         )
-        return error.retry_after or _backoff(job.attempts) * self._random.uniform(0.5, 1)
+        return asked or _backoff(job.attempts) * self._random.uniform(0.5, 1)
 
     def expire(self, max_age: float) -> bool:
         """End, as errors, jobs that have waited too long, also those of versions that no process has."""
@@ -160,22 +176,30 @@ class JudgeHandler:
         self._progress.set()
         self._on_result()
 
+    def _count_spending(self, judge: Judge, details: Mapping[str, Any], cost_usd: float | None) -> None:
+        count, labels = self._monitor.count, _labels(judge)
+        count("judge.calls", details["calls"], **labels)
+        count("judge.cost_usd", cost_usd or 0, **labels)
+        for direction in ("input", "output"):
+            count("judge.tokens", details.get(f"{direction}_tokens") or 0, direction=direction, **labels)
+
     def _count_call(self, judge: Judge, result: EvalResult, seconds: float) -> None:
         count, details = self._monitor.count, result.details
-        labels = {"evaluator": judge.name, "judge_model": judge.model_name or ""}
+        labels = _labels(judge)
         if details.get("cached"):
             count("judge.cache_hits", 1, **labels)
         elif details.get("calls"):
-            count("judge.calls", details["calls"], **labels)
-            count("judge.cost_usd", result.cost_usd or 0, **labels)
-            for direction in ("input", "output"):
-                count("judge.tokens", details.get(f"{direction}_tokens") or 0, direction=direction, **labels)
+            self._count_spending(judge, details, result.cost_usd)
             self._monitor.metrics.time("judge.duration", seconds, labels)
         if result.outcome == "error":
             count("judge.errors", evaluator=judge.name, error_type=error_type(result))
             self._monitor.notice(
                 "judge.error", f"{judge.name} gave no verdict ({error_type(result)}); `results` shows why"
             )
+
+
+def _labels(judge: Judge) -> dict[str, str]:
+    return {"evaluator": judge.name, "judge_model": judge.model_name or ""}
 
 
 def _backoff(failures: int) -> float:

@@ -15,22 +15,22 @@ _BATCH_BYTES = 2 * 2**20
 
 class Outbox:
     def __init__(self, db: Database) -> None:
-        self._db = db
+        self.db = db
 
     def put(self, signal: Signal, requests: Iterable[tuple[str, bytes]], now: float) -> None:
         """Each request comes with the id of the trace it is about. Joins the caller's transaction."""
         if rows := [(signal, trace_id, now, len(body), body) for trace_id, body in requests]:
-            self._db.execute_many(
+            self.db.execute_many(
                 "INSERT INTO outbox (signal, trace_id, due, size, body) VALUES (?, ?, ?, ?, ?)", rows
             )
 
     def take(self, signal: Signal, now: float) -> dict[int, bytes]:
         """Lease one batch of requests, by id."""
         due = "SELECT id, size FROM outbox WHERE signal = ? AND due <= ? ORDER BY due LIMIT 500"
-        if not self._db.query(due, [signal, now]):
+        if not self.db.query(due, [signal, now]):
             return {}
-        with self._db.transaction():
-            rows = self._db.query(f"{due} {self._db.skip_locked}", [signal, now])
+        with self.db.transaction():
+            rows = self.db.query(f"{due} {self.db.skip_locked}", [signal, now])
             totals = accumulate(size for _, size in rows)
             ids = [
                 row[0]
@@ -39,29 +39,32 @@ class Outbox:
             ]
             if not ids:
                 return {}
-            taken = self._db.query(
+            taken = self.db.query(
                 f"UPDATE outbox SET due = ? WHERE id IN ({marks(ids)}) RETURNING id, body",
                 [now + _LEASE_SECONDS, *ids],
             )
         return {row_id: bytes(body) for row_id, body in sorted(taken)}
 
+    def renew(self, ids: Sequence[int], now: float) -> None:
+        self.give_back(ids, now + _LEASE_SECONDS)
+
     def give_back(self, ids: Sequence[int], now: float) -> None:
-        self._db.execute(f"UPDATE outbox SET due = ? WHERE id IN ({marks(ids)})", [now, *ids])
+        self.db.execute(f"UPDATE outbox SET due = ? WHERE id IN ({marks(ids)})", [now, *ids])
 
     def remove(self, ids: Sequence[int]) -> None:
         for some in chunks(ids):
-            self._db.execute(f"DELETE FROM outbox WHERE id IN ({marks(some)})", some)
+            self.db.execute(f"DELETE FROM outbox WHERE id IN ({marks(some)})", some)
 
     def backlog(self) -> tuple[int, int]:
         """Requests and bytes."""
-        [(count, size)] = self._db.query("SELECT count(*), sum(size) FROM outbox")
+        [(count, size)] = self.db.query("SELECT count(*), sum(size) FROM outbox")
         return count, int(size or 0)
 
     def trim(self, max_bytes: float) -> int:
         """Drop the oldest requests beyond the cap, and say how many."""
         excess, ids = self.backlog()[1] - max_bytes, []
         if excess > 0:
-            for row_id, size in self._db.query("SELECT id, size FROM outbox ORDER BY id LIMIT 50000"):
+            for row_id, size in self.db.query("SELECT id, size FROM outbox ORDER BY id LIMIT 50000"):
                 if excess > 0:
                     ids.append(row_id)
                     excess -= size

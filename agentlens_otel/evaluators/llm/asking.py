@@ -13,7 +13,7 @@ from agentlens_otel.evaluators.llm.client import LLMRequest
 from agentlens_otel.evaluators.llm.endpoint import Endpoint
 from agentlens_otel.evaluators.llm.failures import CallFailedError, PromptTooLongError
 from agentlens_otel.evaluators.llm.replies import ReplyForm, UnreadableReplyError, Verdict
-from agentlens_otel.evaluators.llm.spending import Spending
+from agentlens_otel.evaluators.llm.spending import Spending, receipt
 from agentlens_otel.model import Message, Run
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.text import storable
@@ -161,7 +161,7 @@ class Asker:
                         continue
                 error: dict[str, Any] = {"error_type": failure.error_type, "message": str(failure)}
                 return Answer(_text(messages), model, spent, error=error)
-            model, spent = response.model, spent + Spending.of(response.usage)
+            model, spent = response.model, spent + receipt(response.usage)
             try:
                 verdict = form.read(response.content, response.finish_reason)
                 break

@@ -1,5 +1,8 @@
 """What judge calls used up."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -43,3 +46,22 @@ class Spending:
     @property
     def estimate(self) -> dict[str, float | None]:
         return {name: getattr(self, name) for name in ("calls", "cost_usd", "input_tokens", "output_tokens")}
+
+
+_receipts: ContextVar[list[Spending]] = ContextVar("agentlens_receipts")
+
+
+@contextmanager
+def collecting_receipts() -> Iterator[list[Spending]]:
+    """Every call answered inside the block. A judge that then raises has no result to carry their cost."""
+    token = _receipts.set([])
+    try:
+        yield _receipts.get()
+    finally:
+        _receipts.reset(token)
+
+
+def receipt(usage: Usage) -> Spending:
+    spending = Spending.of(usage)
+    _receipts.get([]).append(spending)
+    return spending
