@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -34,13 +35,29 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
 
 
 class _Pool(ThreadPoolExecutor):
-    """A plain pool refuses work once the program is exiting, which is when the last runs are judged."""
+    """A plain pool refuses work once the program is exiting, and holds up the exit with work that hangs.
+
+    This one has daemon threads. It is a subclass only because asyncio takes no other executor.
+    """
+
+    def __init__(self, name: str, threads: int) -> None:
+        super().__init__()
+        self._name, self._unstarted = name, threads
+        self._idle = threading.Semaphore(0)
+        self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        try:
-            return super().submit(fn, *args, **kwargs)
-        except RuntimeError:
-            return in_thread(partial(fn, *args, **kwargs))
+        future: Future[T] = Future()
+        self._work.put(partial(_settle, future, partial(fn, *args, **kwargs)))
+        if not self._idle.acquire(blocking=False) and self._unstarted:
+            self._unstarted -= 1
+            threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            self._work.get()()
+            self._idle.release()
 
 
 class Background:
@@ -48,9 +65,9 @@ class Background:
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
-        self.loop.set_default_executor(_Pool(thread_name_prefix="agentlens-judge"))
+        self.loop.set_default_executor(_Pool("agentlens-judge", 32))
         # One thread, so that questions reach the model in the order they were asked.
-        self.cache_thread = _Pool(1, "agentlens-cache")
+        self.cache_thread = _Pool("agentlens-cache", 1)
         self.in_flight: dict[object, asyncio.Task[Any]] = {}
         self.slots: dict[object, asyncio.Semaphore] = {}
         threading.Thread(target=self.loop.run_forever, name="agentlens-judge", daemon=True).start()

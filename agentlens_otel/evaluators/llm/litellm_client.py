@@ -4,15 +4,16 @@ import asyncio
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from agentlens_otel.config import JudgeSettings
-from agentlens_otel.evaluators.background import in_thread
+from agentlens_otel.evaluators.background import background, in_thread
 from agentlens_otel.evaluators.base import JudgeSetupError
 from agentlens_otel.evaluators.llm import catalog
 from agentlens_otel.evaluators.llm.client import LLMRequest, LLMResponse, Usage
@@ -27,6 +28,7 @@ _IMPORT_ENVIRONMENT = {
 # Their `api_base` is the provider's own endpoint, and they never fall back on OpenAI's key.
 _OWN_CREDENTIALS = ("azure", "bedrock", "sagemaker", "vertex_ai")
 _SETUP_SECONDS = 10
+_FORK_WAIT_SECONDS = 30
 _JSON_MODE = re.compile(r"response.?format|json.?(schema|object|mode)|structured.output|grammar", re.I)
 
 
@@ -51,7 +53,34 @@ def _importing() -> Future[Any]:
     return in_thread(_import)
 
 
-os.register_at_fork(after_in_child=_importing.cache_clear)
+_forks = threading.local()
+
+
+def _stand_still_for_fork() -> None:
+    """A child forked in the middle of an import inherits half a module, and a lock that nobody will free.
+
+    litellm goes on importing during its first calls, so the loop that makes them waits between two steps.
+    """
+    _forks.done = done = threading.Event()
+    if not _importing.cache_info().currsize:
+        return
+    wait([_importing()], _FORK_WAIT_SECONDS)
+    standing = threading.Event()
+
+    def stand() -> None:
+        standing.set()
+        done.wait(_FORK_WAIT_SECONDS)
+
+    background().loop.call_soon_threadsafe(stand)
+    standing.wait(_SETUP_SECONDS)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_stand_still_for_fork,
+        after_in_parent=lambda: getattr(_forks, "done", threading.Event()).set(),
+        after_in_child=_importing.cache_clear,
+    )
 
 
 async def load_litellm() -> Any:
