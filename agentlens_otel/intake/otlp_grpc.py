@@ -15,6 +15,20 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.intake.ingest import RETRY_SECONDS, Ingest, OverloadedError
 from agentlens_otel.store.outbox import Signal
 
+_MAX_REQUESTS = 1024
+_OPTIONS = {
+    # With port reuse, a second receiver would bind the same port without a word and split the traces.
+    "grpc.so_reuseport": 0,
+    # A request that waits for a thread stays with its sender, but for this much. Left to tune its own
+    # window, gRPC takes in megabytes of each.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 2**17,
+    "grpc.max_concurrent_streams": 64,
+    # A sender that vanishes half-way through a request would hold one of the threads for hours.
+    "grpc.keepalive_time_ms": 20_000,
+    "grpc.keepalive_timeout_ms": 10_000,
+}
+
 
 def start_grpc(
     address: str, ingest: Ingest, tls: TlsSettings, authorised: Callable[[str], bool]
@@ -40,9 +54,16 @@ def start_grpc(
         )
         for signal in signals
     ]
-    # With port reuse, a second receiver would bind the same port without a word and split the traces.
-    options = [("grpc.max_receive_message_length", ingest.max_request_bytes), ("grpc.so_reuseport", 0)]
-    server = grpc.server(ThreadPoolExecutor(2, "agentlens-grpc"), handlers, options=options)
+    options = [
+        ("grpc.max_receive_message_length", min(ingest.max_request_bytes, 2**31 - 1)),
+        *_OPTIONS.items(),
+    ]
+    server = grpc.server(
+        ThreadPoolExecutor(2, "agentlens-grpc"),
+        handlers,
+        options=options,
+        maximum_concurrent_rpcs=_MAX_REQUESTS,
+    )
     try:
         if tls.cert and tls.key:
             ca = tls.ca.read_bytes() if tls.ca else None

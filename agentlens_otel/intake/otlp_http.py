@@ -67,7 +67,11 @@ class _Door:
             return refusal(
                 request, 413, f"the request is over limits.request_mb ({limit} bytes, once inflated)"
             )
-        except (web.RequestPayloadError, HttpProcessingError, TimeoutError):
+        except TimeoutError:
+            # The network's fault and not the data's, so the sender should keep it.
+            self._ingest.refused("overload")
+            return refusal(request, 503, f"the body did not arrive within {_BODY_SECONDS} seconds")
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             self._ingest.refused("malformed")
             return refusal(request, 400, "the body is cut short, or is not in its Content-Encoding")
         except InputError as error:

@@ -13,6 +13,7 @@ from agentlens_otel.background import start_thread
 from agentlens_otel.config import TlsSettings
 from agentlens_otel.errors import InputError
 from agentlens_otel.serving.access import Address
+from agentlens_otel.serving.http_log import http_log
 
 _DRAIN_SECONDS = 2
 
@@ -22,7 +23,7 @@ def listening(app: web.Application, address: Address, tls: TlsSettings) -> Itera
     """Serve inside the block, which is given the base URL. Requests under way at its end may finish."""
     context = _server_context(tls)
     loop = asyncio.new_event_loop()
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+    runner = web.AppRunner(app, access_log=None, logger=http_log, shutdown_timeout=_DRAIN_SECONDS)
 
     async def start() -> int:
         await runner.setup()
