@@ -1,14 +1,14 @@
 """Where each signal is exported to: by the `export` settings, else by OTEL_EXPORTER_OTLP_*."""
 
+import base64
 import ipaddress
 import os
+import re
 import socket
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import urlsplit
-
-from opentelemetry.util.re import parse_env_headers
+from urllib.parse import unquote, urlsplit
 
 from agentlens_otel.config import ExportSettings, TlsSettings
 from agentlens_otel.errors import InputError
@@ -55,14 +55,46 @@ def resolve_endpoints(settings: ExportSettings) -> dict[Signal, Endpoint]:
                 valid = False
             if not valid:
                 raise InputError("the export endpoint is not a URL such as http://127.0.0.1:14318")
-            found[signal] = endpoint
+            found[signal] = _with_login_as_header(endpoint)
     return found
 
 
+def _with_login_as_header(endpoint: Endpoint) -> Endpoint:
+    parts = urlsplit(endpoint.url)
+    if parts.username is None:
+        return endpoint
+    login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+    url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    return replace(endpoint, url=url, headers={"authorization": f"Basic {login}", **endpoint.headers})
+
+
+def _checked(headers: Iterable[tuple[str, str]], source: str) -> dict[str, str]:
+    """No message quotes a header: in a mistyped one, the name may hold the secret."""
+    checked = {name.strip().lower(): value.strip() for name, value in headers}
+    if not all(re.fullmatch(r"[a-z0-9_.-]+", name) for name in checked):
+        raise InputError(f"{source}: a header's name may hold only letters, digits, -, _ and .")
+    if not all(value.isprintable() and value.isascii() for value in checked.values()):
+        raise InputError(f"{source}: a value holds a line break or a character outside ASCII")
+    return checked
+
+
+def _configured_headers(settings: ExportSettings) -> dict[str, str]:
+    for variable in re.findall(r"\$\{(\w+)\}", " ".join(settings.headers.values())):
+        if variable not in os.environ:
+            raise InputError(f"export.headers: ${variable} is not set")
+    expanded = ((name, os.path.expandvars(value)) for name, value in settings.headers.items())
+    return _checked(expanded, "export.headers")
+
+
+def _inherited_headers(signal: Signal) -> dict[str, str]:
+    """The SDK's own parser logs a malformed entry, secret and all."""
+    entries = (entry.partition("=") for entry in _variable(signal, "HEADERS").split(",") if entry.strip())
+    pairs = ((unquote(name), unquote(value)) for name, _, value in entries)
+    return _checked(pairs, "OTEL_EXPORTER_OTLP_HEADERS")
+
+
 def _resolve(settings: ExportSettings, signal: Signal) -> Endpoint | None:
-    headers = {name.lower(): os.path.expandvars(value) for name, value in settings.headers.items()}
-    if any(not value.isprintable() or not value.isascii() for value in headers.values()):
-        raise InputError("export.headers: a value holds a line break or a character outside ASCII")
+    headers = _configured_headers(settings)
     if settings.endpoint:
         # The host's OTLP headers are credentials for the host's endpoint, so they never go to this one.
         grpc = settings.protocol == "grpc"
@@ -79,9 +111,7 @@ def _resolve(settings: ExportSettings, signal: Signal) -> Endpoint | None:
     tls = settings.tls
     if not tls.ca and (ca := _variable(signal, "CERTIFICATE")):
         tls = tls.model_copy(update={"ca": Path(ca)})
-    return Endpoint(
-        signal, url, grpc, {**parse_env_headers(_variable(signal, "HEADERS"), True), **headers}, tls
-    )
+    return Endpoint(signal, url, grpc, _inherited_headers(signal) | headers, tls)
 
 
 def refuse_loop(endpoints: Iterable[Endpoint], listeners: Iterable[tuple[str, int]]) -> None:
