@@ -1,5 +1,6 @@
 """A meter provider of our own, read by OTLP push and by Prometheus scrapes."""
 
+import inspect
 import threading
 import uuid
 from collections.abc import Sequence
@@ -39,11 +40,18 @@ class MetricPusher:
 class PrometheusPage:
     def __init__(self) -> None:
         from opentelemetry.exporter.prometheus import PrometheusMetricReader
-        from prometheus_client import CollectorRegistry
+        from prometheus_client import REGISTRY, CollectorRegistry
 
         self._registry: Any = CollectorRegistry()
         self._lock = threading.Lock()
-        self.reader: MetricReader = PrometheusMetricReader(scope_info_enabled=False, registry=self._registry)
+        known = inspect.signature(PrometheusMetricReader).parameters
+        wanted: dict[str, Any] = {"scope_info_enabled": False, "registry": self._registry}
+        reader = PrometheusMetricReader(**{name: value for name, value in wanted.items() if name in known})
+        if "registry" not in known:
+            # Older releases always join the global registry, which is the host program's.
+            REGISTRY.unregister(reader._collector)
+            self._registry.register(reader._collector)
+        self.reader: MetricReader = reader
 
     def render(self) -> bytes:
         from prometheus_client import generate_latest
