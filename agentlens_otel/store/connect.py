@@ -70,7 +70,8 @@ def await_first_contact(database: Database, stop: threading.Event) -> None:
     deadline = time.monotonic() + _FIRST_CONTACT_SECONDS
     while not stop.is_set():
         try:
-            return database.migrate()
+            database.migrate()
+            return
         except StoreUnreachableError:
             if time.monotonic() > deadline:
                 raise

@@ -124,7 +124,8 @@ class _TableCopy:
                 self._insert([rows[each] for each in new], "DO NOTHING")
                 self._update([rows[each] for each in changed])
             db.execute_many(
-                "INSERT INTO copied_rows VALUES (?, ?) ON CONFLICT (identity) DO UPDATE SET state = excluded.state",
+                "INSERT INTO copied_rows VALUES (?, ?)"
+                " ON CONFLICT (identity) DO UPDATE SET state = excluded.state",
                 [(each, json.dumps(states[each])) for each in new + changed],
             )
         return len(new), len(changed)

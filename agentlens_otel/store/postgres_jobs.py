@@ -94,7 +94,8 @@ class ProcrastinateQueue(JobQueue):
                 task = Task(queue=queue, task_name=_TASK, lock=None, queueing_lock=None)
                 task_id = _result(self._manager.defer_job_async(task)).id
                 if not self._db.execute(
-                    f"INSERT INTO jobs (id, {COLUMNS}, due) VALUES ({marks(range(10))}) ON CONFLICT DO NOTHING",
+                    f"INSERT INTO jobs (id, {COLUMNS}, due) VALUES ({marks(range(10))})"
+                    " ON CONFLICT DO NOTHING",
                     [task_id, *astuple(job), job.created],
                 ):
                     self._remove(task_id)
@@ -141,8 +142,9 @@ class ProcrastinateQueue(JobQueue):
                     self._retry(task_id, seconds)
 
     def _own_tasks(self, task_id: int | None = None) -> list[Task]:
-        listing = self._manager.list_jobs_async(task_id, status="doing", worker_id=self._worker)
-        return list(_result(listing)) if self._worker else []
+        if not self._worker:
+            return []
+        return list(_result(self._manager.list_jobs_async(task_id, status="doing", worker_id=self._worker)))
 
     def _retry(self, task_id: Any, seconds: float) -> None:
         # By the server's clock, which is the one that Procrastinate compares it with.

@@ -138,3 +138,23 @@ class ServeProcess(_Client):
 
     def __exit__(self, *exc_info):
         self.kill()
+
+
+class WorkerProcess:
+    """`agentlens-otel worker`, once it has started."""
+
+    def __init__(self, settings):
+        folder = Path(tempfile.mkdtemp(dir="."))
+        self._config_file, self._log = folder / "agentlens.yaml", folder / "worker.log"
+        self._config_file.write_text(yaml.safe_dump(settings))
+
+    def __enter__(self):
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen([*CLI, "worker", "--config", self._config_file], stderr=log)
+        eventually(lambda: "Store " in self._log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self._log.read_text()
+        return self
+
+    def __exit__(self, *exc_info):
+        self.process.kill()
+        self.process.wait()

@@ -28,12 +28,12 @@ def command(config: Config) -> None:
     from agentlens_otel.store.connect import await_first_contact, connect_despite_outage
     from agentlens_otel.store.store import Store
 
-    stop = stop_signal()
     senders = {signal: sender_for(to) for signal, to in resolve_endpoints(config.export).items()}
     store = Store(connect_despite_outage(config.store))
     pipeline = Pipeline(config, store, senders)
     if not (judges := dict.fromkeys(name for name, _ in pipeline.handler.versions)):
         raise InputError("a worker needs a judge with a model: set `evaluators` and `judge.model`")
+    stop = stop_signal()
     pipeline.start()
     try:
         click.echo(f"Judges      {', '.join(judges)}\nStore       {store.db.location}", err=True)
