@@ -109,6 +109,20 @@ class TlsSettings(Section):
         for path in (self.cert, self.key, self.ca):
             if path and not path.is_file():
                 raise ValueError(f"no such file: {path}")
+        if self.cert or self.ca:
+            import ssl
+
+            try:
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+                if self.ca:
+                    context.load_verify_locations(self.ca)
+                if self.cert:
+                    # Without a password, OpenSSL would stop and ask for one.
+                    context.load_cert_chain(self.cert, self.key, password="")
+            except OSError:
+                raise ValueError(
+                    "cert, key and ca must be PEM files, and the key must be the cert's, with no password"
+                ) from None
         return self
 
 

@@ -49,12 +49,10 @@ def listening(app: web.Application, address: Address, tls: TlsSettings) -> Itera
 def _server_context(tls: TlsSettings) -> ssl.SSLContext | None:
     if not tls.cert:
         return None
-    try:
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tls.ca)
-        context.load_cert_chain(tls.cert, tls.key)
-    except OSError:
-        raise InputError("tls: cert, key and ca must be PEM files, and the key must be the cert's") from None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tls.cert, tls.key)
     if tls.ca:
+        context.load_verify_locations(tls.ca)
         context.verify_mode = ssl.CERT_REQUIRED
     return context
 
