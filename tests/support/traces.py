@@ -65,6 +65,12 @@ class TraceBuilder:
         return [tool, model, agent]
 
 
+def distinct_runs(count):
+    """The spans of runs that each have their own trace and request, so that no verdict is cached."""
+    builders = [TraceBuilder() for _ in range(count)]
+    return [span for builder in builders for span in builder.run(f"Refund order {builder.id}")]
+
+
 def otlp_request(spans, service="shop", resource=None):
     request = ExportTraceServiceRequest()
     by_resource = request.resource_spans.add()
