@@ -211,9 +211,9 @@ class InProcess:
         self.pipeline.stop(deadline)
         with suppress(StoreError):
             if unjudged := self._unjudged():
+                where = self.store.db.location
                 log.warning(
-                    "agentlens-otel: %d run(s) not judged yet stay queued in %s for the next start; "
-                    "call force_flush() before exit to wait for them",
+                    "agentlens-otel: %d run(s) not judged yet %s; force_flush() before exit waits for them",
                     unjudged,
-                    self.store.db.location,
+                    "are lost" if where == ":memory:" else f"stay queued in {where} for the next start",
                 )

@@ -55,7 +55,8 @@ def test_every_part_of_a_run_is_masked():
     mail = "ana@example.org"
     run = Run(
         mail, mail, [{"name": "send", "arguments": {mail: [mail, 4111111111111111]}, "result": mail}], [mail],
-        [{"role": "user", "content": mail}], mail, user_id=mail, session_id=mail, error=mail, span_errors=[mail],
+        [{"role": "user", "content": mail}], mail, user_id=mail, session_id=mail, error=mail,
+        span_errors=[mail],
     )  # fmt: skip
 
     stored = json.dumps(REDACTOR.run(run).to_json())
@@ -120,8 +121,8 @@ def test_retention_drops_the_oldest_runs_but_none_that_is_labelled(limit):
             serve.advance(86400)
         db, first = serve.receiver.store.db, serve.results()[0]
         db.execute(
-            "INSERT INTO labels (trace_id, span_id, evaluator, version, labeller, outcome, picked_by, labelled_at)"
-            " VALUES (?, ?, 'no_error', 'v', '', 'pass', 'hand', 0)",
+            "INSERT INTO labels (trace_id, span_id, evaluator, version, labeller, outcome, picked_by,"
+            " labelled_at) VALUES (?, ?, 'no_error', 'v', '', 'pass', 'hand', 0)",
             [first.trace_id, first.span_id],
         )
         settings = RetentionSettings(days=9.5) if limit == "age" else RetentionSettings(max_mb=0.125)

@@ -4,12 +4,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from agentlens_otel.assembly.structure import ancestors, ids_of, split_off_late
+from agentlens_otel.assembly.structure import ancestors, split_off_late, tombstone_of
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.model import Event, Run, Span, Trace
 
-_MAX_SPANS = 50_000
+_MAX_BYTES = 128 * 2**20
+# About what the SDK's objects for one span take, beside its text.
+_SPAN_BYTES = 2000
 _MAX_TOMBSTONES = 10_000
 _MAX_TOMBSTONE_IDS = 20_000
 # After an agent ends under an open parent, a handoff to another would start within this many seconds.
@@ -29,6 +31,18 @@ class _Buffered:
     is_settling: bool = False
     # When each finished run under an open parent was first seen so.
     finished_at: dict[str | None, float] = field(default_factory=dict)
+    # How many spans and log records `size` has counted, and their bytes.
+    measured: tuple[int, int, int] = (0, 0, 0)
+
+    def size(self) -> int:
+        """Measured only for traces that stay, and each span once."""
+        spans, logs, size = self.measured
+        if spans < len(self.spans) or logs < len(self.logs):
+            for item in (*self.spans[spans:], *self.logs[logs:]):
+                values = [*item.attributes.values(), getattr(item, "body", "")]
+                size += _SPAN_BYTES + sum(len(str(value)) for value in values)
+            self.measured = len(self.spans), len(self.logs), size
+        return size
 
 
 @dataclass(slots=True)
@@ -105,7 +119,7 @@ class LiveTraces:
         harvest: Harvest,
     ) -> None:
         handled = set(self._handled.get(trace_id, ()))
-        spans, late = split_off_late(trace.spans, handled)
+        spans, late = split_off_late(trace.spans, handled, self._reader)
         everything = [*spans, *still_open]
         runs = self._reader.runs(Trace(trace_id, everything, trace.logs)) if spans else []
         quiet = now - trace.last_change
@@ -114,7 +128,7 @@ class LiveTraces:
         else:
             # More model calls may follow under a parent that has already ended.
             complete = [run for run in runs if not run.incomplete or flush or quiet >= self._waits.settle]
-        done = late + [span_id for run in complete for span_id in ids_of(run)]
+        done = late + [span_id for run in complete for span_id in tombstone_of(run, self._reader)]
         (harvest.shed if trace_id in self._damaged else harvest.complete).extend(complete)
         harvest.late_spans += len(late)
         waiting = {run.span_id for run in runs} - {run.span_id for run in complete}
@@ -123,6 +137,8 @@ class LiveTraces:
         if still_open or waiting:
             trace.looked, trace.is_changed, trace.is_settling = now, False, not still_open
             gone = set(done)
+            if gone:
+                trace.measured = (0, 0, 0)
             trace.spans = [span for span in spans if span.span_id not in gone]
             trace.logs = [log for log in trace.logs if log.span_id not in gone]
             trace.next_look = now + (
@@ -165,12 +181,10 @@ class LiveTraces:
 
     def _shed_excess(self, harvest: Harvest) -> None:
         """Empty the traces that are over the limit, then the oldest until the rest fit."""
-        total = sum(len(trace.spans) + len(trace.logs) for trace in self._traces.values())
-        for trace_id, trace in (
-            list(self._traces.items()) if total > min(_MAX_SPANS, self._max_trace_spans) else ()
-        ):
-            if total > _MAX_SPANS or len(trace.spans) > self._max_trace_spans:
-                total -= len(trace.spans) + len(trace.logs)
+        total = sum(trace.size() for trace in self._traces.values())
+        for trace_id, trace in list(self._traces.items()):
+            if total > _MAX_BYTES or len(trace.spans) > self._max_trace_spans:
+                total -= trace.size()
                 if any(map(self._reader.role, trace.spans)):
                     harvest.shed_spans += len(trace.spans)
                     self.mark_damaged(trace_id)

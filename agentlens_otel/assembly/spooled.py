@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-from agentlens_otel.assembly.structure import Shape, ids_of, shape_of, split_off_late
+from agentlens_otel.assembly.structure import Shape, shape_of, split_off_late, tombstone_of
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader, Role
 from agentlens_otel.intake.otlp import parse_spans, read_logs
@@ -56,7 +56,9 @@ class Examiner:
         )
         by_part, logs = read_parts(trace.parts if worth_parsing else ())
         handled = set(trace.handled)
-        spans, late = split_off_late([span for some in by_part.values() for span in some], handled)
+        spans, late = split_off_late(
+            [span for some in by_part.values() for span in some], handled, self._reader
+        )
         runs = self._reader.runs(Trace(trace.trace_id, spans, logs)) if spans else []
         oversized = (
             trace.waiting_spans > self._limits.trace_spans
@@ -68,7 +70,7 @@ class Examiner:
         complete = [run for run, at in zip(runs, due, strict=True) if at <= now]
         waiting = [run for run, at in zip(runs, due, strict=True) if at > now]
 
-        newly_handled = late + [span_id for run in complete for span_id in ids_of(run)]
+        newly_handled = late + [span_id for run in complete for span_id in tombstone_of(run, self._reader)]
         if waiting:
             next_look = min(at for at in due if at > now)
         else:

@@ -43,22 +43,38 @@ def may_be_top(span: Span, reader: Reader) -> bool:
     return span.parent_id is None or span.is_entry or reader.role(span) is Role.AGENT
 
 
-def ids_of(run: Run) -> list[str]:
-    """With the top span's, even if it has not arrived."""
-    return list(dict.fromkeys([run.span_id or "", *(span.span_id for span in run.spans)]))
+def tombstone_of(run: Run, reader: Reader) -> list[str]:
+    """What to remember of a handled run: its span ids, with the top's even if that has not arrived."""
+    ids = [span.span_id for span in run.spans]
+    if run.incomplete:
+        return [run.span_id or "", *ids]
+    if reader.role(run.spans[ids.index(run.span_id or "")]) is Role.AGENT:
+        return ids
+    return ids + [_open_to_agents(span.span_id) for span in run.spans if reader.role(span) is None]
 
 
-def split_off_late(spans: Sequence[Span], handled: Collection[str]) -> tuple[Sequence[Span], list[str]]:
+def _open_to_agents(span_id: str) -> str:
+    """Marks a plain span of a run that had no agent: an agent that starts under it later is a new run."""
+    return f"~{span_id[1:]}"
+
+
+def split_off_late(
+    spans: Sequence[Span], handled: Collection[str], reader: Reader
+) -> tuple[Sequence[Span], list[str]]:
     """The spans that have nothing to do with a handled run, and the ids of new spans that belong to one."""
     if not handled:
         return spans, []
     children = defaultdict(list)
     for span in spans:
         if span.span_id not in handled:
-            children[span.parent_id].append(span)
-    late = [span for parent in list(children) if parent in handled for span in children.pop(parent)]
-    for span in late:  # grows as it is read
-        late += children.pop(span.span_id, ())
-    return [span for siblings in children.values() for span in siblings], list(
-        {span.span_id for span in late}
-    )
+            children[span.parent_id or ""].append(span)
+    fresh, late = list[Span](), set[str]()
+    below = [(parent, _open_to_agents(parent) in handled) for parent in children if parent in handled]
+    for parent, agents_are_new in below:  # grows as it is read
+        for span in children.pop(parent, ()):
+            if agents_are_new and reader.role(span) is Role.AGENT:
+                fresh.append(span)
+            else:
+                late.add(span.span_id)
+                below.append((span.span_id, agents_are_new))
+    return fresh + [span for siblings in children.values() for span in siblings], list(late)

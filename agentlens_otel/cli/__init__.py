@@ -1,5 +1,6 @@
 """The `agentlens-otel` command. Each subcommand is a module of `commands`, imported when it is used."""
 
+import gc
 import importlib
 import logging
 import pkgutil
@@ -43,6 +44,8 @@ class _ToStderr(logging.Handler):
 @click.version_option(package_name="agentlens-otel")
 def main() -> None:
     """Judge AI agent runs from their OpenTelemetry traces."""
+    # The process is ours here. At the default, the collector keeps walking spans in hand and litellm's heap.
+    gc.set_threshold(20_000)
     log = logging.getLogger("agentlens_otel")
     if not log.handlers:
         log.addHandler(_ToStderr())

@@ -85,11 +85,13 @@ def _known(attributes: Mapping[str, Any]) -> dict[str, Value]:
 
 def add_attributes(owner: Any, attributes: Mapping[str, Value]) -> None:
     for key, value in attributes.items():
-        target = owner.attributes.add(key=key).value
+        target = owner.attributes.add(key=storable(key)).value
         if isinstance(value, str):
             target.string_value = storable(value)
         elif isinstance(value, bool):
             target.bool_value = value
+        elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+            target.string_value = str(value)
         elif isinstance(value, int):
             target.int_value = value
         else:

@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Self
 
+from agentlens_otel.conditions import When
 from agentlens_otel.model import Case, EvalResult, Run
 
 if TYPE_CHECKING:
     from agentlens_otel.config import JudgeSettings
+    from agentlens_otel.evaluators.scale import Scale
     from agentlens_otel.store.cache import JudgeCache
 
 
@@ -30,10 +32,11 @@ class Evaluator(ABC):
     """Gives a verdict on a run. A result carries the evaluator's name and version and the run's ids."""
 
     # Whether it runs the user's own code, which the pipeline must guard against hanging.
-    runs_user_code: ClassVar[bool] = False
+    runs_user_code: ClassVar[bool] = True
     # What a configuration file calls it, and the default of `name`.
     kind: ClassVar[str]
     name: str
+    when: When | None = None
 
     @property
     @abstractmethod
@@ -41,7 +44,7 @@ class Evaluator(ABC):
         """A short hash of everything that can change a verdict."""
 
     def applies_to(self, run: Run, *, check_failed: bool = False) -> bool:
-        return True
+        return self.when is None or self.when.matches(run, check_failed=check_failed)
 
     @abstractmethod
     def evaluate(self, run: Run, case: Case | None = None) -> EvalResult:
@@ -74,6 +77,11 @@ class Judge(Evaluator):
     @abstractmethod
     def modelless_version(self) -> str:
         """What `version` is while no model is set. Jobs queued then are taken once there is one."""
+
+    @property
+    def grading(self) -> Scale | None:
+        """The scale of a judge that gives grades."""
+        return None
 
     @abstractmethod
     async def attempt(self, run: Run, case: Case | None = None) -> EvalResult:

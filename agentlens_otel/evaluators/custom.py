@@ -29,7 +29,6 @@ _COMMON = ("name", "threshold", "when")
 class FunctionEvaluator(DefinedEvaluator):
     """What `@evaluator` makes of `function(run, case, **params)`. Calling it calls the function."""
 
-    runs_user_code = True
     kind: str = field(metadata=INTERNAL)  # type: ignore[misc]
     function: Function = field(metadata=INTERNAL)
     # Read when the function is defined: the file may be edited while the program runs.

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
+from agentlens_otel.background import describe
 from agentlens_otel.config import Config
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.publisher import Publisher
-from agentlens_otel.errors import InputError
+from agentlens_otel.errors import InputError, StoreError
 from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.judging.guarded import GuardedCheck
 from agentlens_otel.judging.verdicts import Verdicts
@@ -95,15 +96,33 @@ class Admission:
             action()
 
     def admit(self, checked: Sequence[CheckedRun], now: float, after: AfterCommit) -> list[RunKey]:
-        """Gives the runs that were stored."""
-        kept: list[RunKey] = []
+        """Gives the runs that were stored. One that trips our own code is shed, and costs only itself."""
         if not checked:
-            return kept
+            return []
+        actions: AfterCommit = []
+        try:
+            kept = self._admit(checked, now, actions)
+        except StoreError:
+            raise
+        except Exception as error:
+            if len(checked) > 1:
+                return [key for one in checked for key in self.admit([one], now, after)]
+            run = checked[0].run
+            self._monitor.notice(
+                "admission", f"a run of trace {run.trace_id} was left out: {describe(error)}"
+            )
+            after.append(partial(self.count_runs, checked[0].slice.service, "shed"))
+            return []
+        after += actions
+        return kept
+
+    def _admit(self, checked: Sequence[CheckedRun], now: float, after: AfterCommit) -> list[RunKey]:
+        kept: list[RunKey] = []
         decisions: Counter[tuple[str, str]] = Counter()
         sums = HourlySums()
         # Equal check results are counted together, which is much cheaper than one by one.
         alike: defaultdict[tuple[Slice, object], list[EvalResult]] = defaultdict(list)
-        with self._store.db.transaction():
+        with self._store.db.savepoint():
             for one, draw in zip(checked, self._draws(checked, now, after), strict=True):
                 drawn = draw.decision in ("sampled", "no_content", "no_answer")
                 if drawn or one.check_failed:

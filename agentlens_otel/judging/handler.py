@@ -58,8 +58,8 @@ class JudgeHandler:
 
     @property
     def is_stuck(self) -> bool:
-        """Whether some jobs cannot finish until the user acts."""
-        return bool(self._misconfigured) or any(not judge.model_name for judge in self._judges.values())
+        """Whether no job can finish until the user acts."""
+        return all(name in self._misconfigured or not each.model_name for name, each in self._judges.items())
 
     @property
     def is_unreachable(self) -> bool:

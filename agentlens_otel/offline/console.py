@@ -1,7 +1,6 @@
 """What `eval` and `compare` share on the command line: a progress bar, and a stdout of their own."""
 
 import asyncio
-import gc
 import json
 import os
 import sys
@@ -18,7 +17,6 @@ from agentlens_otel.terminal import console
 
 T = TypeVar("T")
 _INTERRUPTED = 130
-_ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 @contextmanager
@@ -44,9 +42,6 @@ def run_with_progress(batch: Batch, work: Coroutine[Any, Any, T]) -> T:
     batch.progress = lambda done, total: (
         bar.update(task, completed=done) if done else bar.reset(task, total=total)
     )
-    # The process is ours here, and at the default the collector keeps walking litellm's large heap.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:
         with bar:
             return asyncio.run(work)
@@ -55,8 +50,6 @@ def run_with_progress(batch: Batch, work: Coroutine[Any, Any, T]) -> T:
             "Interrupted. Verdicts so far are cached; the same command carries on from them.", err=True
         )
         raise SystemExit(_INTERRUPTED) from None
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def show(stdout: TextIO, document: Any, blocks: Iterator[Block], *, as_json: bool) -> None:

@@ -6,7 +6,7 @@ That SQL uses `?` placeholders and only what SQLite 3.35 and PostgreSQL both und
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from importlib import resources
 from typing import Any, ClassVar
 
@@ -58,6 +58,19 @@ class Database(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """A part of a transaction that is undone by itself if our own code fails in it."""
+        with self.transaction():
+            self.execute("SAVEPOINT part")
+            try:
+                yield
+            except StoreError:
+                raise
+            except Exception:
+                self.execute("ROLLBACK TO SAVEPOINT part")
+                raise
 
     def scalar(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         rows = self.query(sql, parameters)

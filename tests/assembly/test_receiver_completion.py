@@ -221,3 +221,14 @@ def test_content_that_arrives_in_logs_long_before_its_span(serve):
     serve.send([span])
 
     assert finally_judged(serve) == [(*WHOLE[:2], 0)]
+
+
+def test_agents_that_start_after_their_root_was_judged_for_a_guardrail_call(serve):
+    builder = TraceBuilder()
+    root = builder.span("POST /jobs", kind=SERVER)
+    serve.send([builder.span("chat", root, chat("Is it safe?", "Yes")), root])
+    for number in (1, 2):
+        serve.advance(61)
+        serve.send(builder.run(f"Task {number}", "Done", parent=root, at=100 * number))
+
+    assert finally_judged(serve) == [("Is it safe?", "Yes", 0), ("Task 1", "Done", 1), ("Task 2", "Done", 1)]

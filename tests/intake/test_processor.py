@@ -13,7 +13,16 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from agentlens_otel import JudgeLogProcessor, JudgeSpanProcessor, LLMPassFail, MockLLM, NoError
+from agentlens_otel import (
+    EvalResult,
+    Evaluator,
+    JudgeLogProcessor,
+    JudgeSpanProcessor,
+    LLMPassFail,
+    MockLLM,
+    NoError,
+)
+from agentlens_otel.assembly import live
 from agentlens_otel.intake import inbox
 from tests.support.clock import Clock
 from tests.support.scripted_judge import approve
@@ -255,3 +264,31 @@ def test_spans_after_shutdown_are_harmless(start):
 def test_a_mistake_is_raised_at_start(arguments, message):
     with pytest.raises(ValueError, match=message):
         JudgeSpanProcessor(**arguments)
+
+
+def test_a_run_that_cannot_be_stored_costs_only_itself(start):
+    class Awkward(Evaluator):
+        name = version = "awkward"
+
+        def evaluate(self, run, case=None):
+            details = {("not", "a JSON key"): 1} if "odd" in run.input else {}
+            return EvalResult(self.name, 1.0, True, details=details)
+
+    host = start([Awkward()])
+    for request in ("A plain one", "An odd one", "Another"):
+        run_agent(host.tracer, request)
+
+    assert len(host.verdicts()) == 2
+    assert [host.metric("agentlens.runs", decision=each) for each in ("sampled", "shed")] == [2, 1]
+
+
+def test_open_runs_cannot_fill_memory(start, monkeypatch):
+    monkeypatch.setattr(live, "_MAX_BYTES", 100_000)
+    host = start()
+    with host.tracer.start_as_current_span("invoke_agent", attributes=AGENT):
+        host.tracer.start_span("chat", attributes=chat("x" * 100_000)).end()
+        host.verdicts()
+        host.tracer.start_span("chat", attributes=chat()).end()
+
+    assert host.verdicts() == []
+    assert (host.metric("agentlens.spans.shed"), host.metric("agentlens.runs", decision="shed")) == (1, 1)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from agentlens_otel.evaluators.definition import DefinedEvaluator
 from agentlens_otel.model import Case, EvalResult, Run
@@ -32,6 +32,8 @@ def crashed(name: str, error: BaseException) -> EvalResult:
 @dataclass(frozen=True, kw_only=True)
 class Check(DefinedEvaluator):
     """Runs on every live run, whose fields are decoded as they are read: so read few."""
+
+    runs_user_code: ClassVar[bool] = False
 
     @abstractmethod
     def _inspect(self, run: Run, case: Case | None) -> Finding: ...
