@@ -54,7 +54,8 @@ def serving(
         grpc_server, grpc_port = start_grpc(str(grpc), receiver.ingest, config.tls, token.admits)
         stack.callback(lambda: grpc_server.stop(1).wait())
         grpc = grpc._replace(port=grpc_port)
-        app = pages_application(Site(receiver.store.db, config, str(grpc)), http, token, clock)
+        site = Site(receiver.store.db, config, str(grpc), receiver.spool.open_traces)
+        app = pages_application(site, http, token, clock)
         _add_receiver_routes(app, receiver, page)
         yield Server(receiver, grpc, stack.enter_context(listening(app, http, config.tls)))
 

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from agentlens_otel.model import OUTCOMES
@@ -14,6 +15,7 @@ from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
 
+_Conditions = list[tuple[str, Sequence[Any]]]
 # Up to this many matches, a search starts from them; beyond it, from the newest results.
 _FEW_MATCHES = 5000
 _JUDGE_SAID = (
@@ -76,20 +78,28 @@ class Hits(NamedTuple):
 
 
 def find(db: Database, wanted: Wanted, about: int) -> Hits:
-    """The newest `about` results, and all of the last one's millisecond, so that paging loses none."""
-    hits = _select(db, wanted, about)
-    if len(hits) < about:
+    """Roughly the newest `about` results. They end with a whole millisecond, so that paging loses none."""
+    of_runs, few_runs = _run_conditions(db, wanted)
+    # The index is in order of time only within one outcome.
+    parts = [wanted] if few_runs else [replace(wanted, outcomes=[outcome]) for outcome in wanted.outcomes]
+
+    def newest(window: Window, limit: int) -> list[Hit]:
+        rows = (_select(db, replace(part, window=window), of_runs, few_runs, limit) for part in parts)
+        return sorted(chain(*rows), key=lambda hit: (-hit.at, hit.evaluator))[:limit]
+
+    hits = newest(wanted.window, about + 1)
+    if len(hits) <= about:
         return Hits(hits, None)
     last_ms, (since, until) = math.floor(hits[-1].at * 1000), wanted.window.bounds
-    end = min(until, (last_ms + 1) / 1000)
-    tied = _select(
-        db, replace(wanted, window=Window(max(since, min(hits[-1].at, last_ms / 1000)), end)), 2**31
-    )
-    return Hits([hit for hit in hits if hit.at >= end] + tied, last_ms if last_ms / 1000 > since else None)
+    whole = [hit for hit in hits if hit.at >= (last_ms + 1) / 1000]
+    if len(whole) > about / 2:
+        return Hits(whole, last_ms + 1)
+    # A large batch of runs shares one time.
+    start = max(since, min(hits[-1].at, last_ms / 1000))
+    return Hits(newest(Window(start, until), 2**31), last_ms if start > since else None)
 
 
-def _select(db: Database, wanted: Wanted, limit: int) -> list[Hit]:
-    of_runs, few_runs = _run_conditions(db, wanted)
+def _select(db: Database, wanted: Wanted, of_runs: _Conditions, few_runs: bool, limit: int) -> list[Hit]:
     # CROSS JOIN fixes the order in which SQLite reads the two, and `|| ''` keeps it off the wrong index.
     tables, outcome = (
         ("runs u CROSS JOIN results r", "r.outcome || ''")
@@ -102,7 +112,7 @@ def _select(db: Database, wanted: Wanted, limit: int) -> list[Hit]:
         "r.service": wanted.service,
         "r.agent": wanted.agent,
     }
-    conditions: list[tuple[str, Sequence[Any]]] = [
+    conditions: _Conditions = [
         (f"{outcome} IN ({marks(wanted.outcomes)})", wanted.outcomes),
         wanted.window.sql("u.at + 0" if few_runs else "r.at"),
         *((f"{column} = ?", [value]) for column, value in equal.items() if value),
@@ -123,12 +133,12 @@ def _select(db: Database, wanted: Wanted, limit: int) -> list[Hit]:
         " CROSS JOIN results r WHERE r.id = found.result_id",
         [*(value for _, values in conditions for value in values), limit],
     )
-    return sorted(map(Hit._make, rows), key=lambda hit: (-hit.at, hit.evaluator))
+    return list(map(Hit._make, rows))
 
 
-def _run_conditions(db: Database, wanted: Wanted) -> tuple[list[tuple[str, Sequence[Any]]], bool]:
+def _run_conditions(db: Database, wanted: Wanted) -> tuple[_Conditions, bool]:
     """And whether they pick few runs."""
-    conditions: list[tuple[str, Sequence[Any]]] = [(STATES[wanted.state], [])]
+    conditions: _Conditions = [(STATES[wanted.state], [])]
     few = wanted.state in ("handled", "dataset") or bool(wanted.feedback)
     if wanted.feedback:
         # Feedback is kept for an hour at most before its run arrives.

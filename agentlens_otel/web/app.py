@@ -28,7 +28,7 @@ FEEDBACK_PATH = "/v1/feedback"
 _VIEWS: dict[tuple[str, str], View] = {
     ("GET", "/"): inbox.show,
     ("POST", "/marks"): inbox.mark,
-    ("GET", "/runs/{trace_id}"): run.show,
+    ("GET", "/runs/{trace_id:.+}"): run.show,
     ("GET", "/dataset.{suffix:jsonl|csv}"): dataset.download,
     ("GET", "/review"): review.show,
     ("POST", "/review/draw"): review.draw,
@@ -78,7 +78,7 @@ class _Pages:
         # Fewer than the store has readers, so that pages cannot take them all.
         self._threads = ThreadPoolExecutor(2, "agentlens-pages")
         self._index = SearchIndex(site.db)
-        self._indexing = Loop("search index", self._index_some, 1, lambda _, text: log.debug(text))
+        self._indexing = Loop("search index", self._index_some, 1, lambda _, text: log.debug("%s", text))
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
         self._indexing.start()

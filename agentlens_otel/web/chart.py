@@ -12,7 +12,7 @@ from agentlens_otel.trust.intervals import Interval
 from agentlens_otel.web.trends import Trend, Trends
 
 _TICK_HOURS = (1, 2, 3, 6, 12, 24, 48, 96, 168, 336, 672, 1344, 2688, 8736)
-_MOST_TICKS = 7
+_MOST_TICKS = 8
 _MOST_RELEASES = 8
 # A marker nearer than this to the last one of its kind has no room for its label.
 _LABEL_ROOM = 14
@@ -82,7 +82,7 @@ def draw_chart(trends: Trends, shown: Sequence[Trend]) -> Chart | None:
     lowest = min(rate.low for _, rate, _ in every)
     floor = next(each for each in (0.96, 0.8, 0.6, 0.4, 0.2, 0) if each <= lowest)
     axes = _Axes(min(at for at, *_ in every), max(at for at, *_ in every) + period, floor)
-    versions = sorted(((trend.total.first_hour or 0) * HOUR, trend.version.version) for trend in shown)
+    versions = sorted((points[0][0], version) for version, points in rated.items())
     releases = sorted(
         (at, name) for name, at in trends.releases.items() if axes.start + period <= at < axes.end
     )

@@ -1,6 +1,6 @@
 """What a page is given, and what it gives back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -9,7 +9,7 @@ from agentlens_otel.config import Config
 from agentlens_otel.errors import InputError
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.results import RunKey
-from agentlens_otel.text import one_line
+from agentlens_otel.text import one_line, storable
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,8 @@ class Site:
     config: Config
     # Where this process takes OTLP over gRPC. None if it only shows a store.
     grpc: str | None = None
+    # Only a receiver can see its spool.
+    open_traces: Callable[[], int] = lambda: 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +77,8 @@ def problem(status: int, title: str, message: str) -> Page:
 
 def url(path: str, fields: Mapping[str, object] | None = None, **changes: object) -> str:
     """Empty fields are left out."""
-    query = urlencode({name: value for name, value in {**(fields or {}), **changes}.items() if value})
+    given = {**(fields or {}), **changes}
+    query = urlencode({name: storable(str(value)) for name, value in given.items() if value})
     return f"{path}?{query}" if query else path
 
 

@@ -31,5 +31,5 @@ def command(judge: str | None, exit_: bool, http: str, config_path: str | None, 
         wait_for_verdicts(server)
         show(server, start)
         if not exit_ and sys.stdout.isatty():
-            say(f"\nThe results are at {server.url}/ and the metrics at /metrics. Press Ctrl-C to stop.")
+            say(f"\nOpen {server.url}/ to triage these runs. Press Ctrl-C to stop.")
             stop_signal().wait()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from agentlens_otel.sampling.sampler import DECISIONS
 from agentlens_otel.store.health import Health
 from agentlens_otel.store.inbox import judge_outcomes
-from agentlens_otel.store.rates import tallies
+from agentlens_otel.store.rates import tallies, versions
 from agentlens_otel.store.store import Store
 from agentlens_otel.web.exchange import Page, Site, Visit
 from agentlens_otel.web.filters import Filters
@@ -19,6 +19,7 @@ _BEFORE_SPANS = (
     ("spans.shed", "span", "dropped in process, as a buffer was full"),
 )
 _BEFORE_RUNS = (
+    ("open", "trace", "waiting now for the rest of their spans"),
     ("traces.ignored", "trace", "with no GenAI span. For home-made spans, set `fields`"),
     ("spans.late", "span", "late: the run was already handled. Raise `assembly.settle`"),
 )
@@ -27,7 +28,7 @@ _BEFORE_CONTENT = (
     ("runs.no_answer", "run", "with no final answer"),
 )
 _BEFORE_SAMPLE = (
-    ("runs.unsampled", "run", "not drawn, or with no judge to ask. See `sampling` and `evaluators`"),
+    ("runs.unsampled", "run", "not drawn. `sampling.rate` or `sampling.per_minute` sets the share"),
     ("runs.over_budget", "run", "over `sampling.budget_usd_per_day`"),
     ("runs.shed", "run", "shed: the queue was at `limits.pending_jobs`, or the trace was unreadable"),
 )
@@ -47,17 +48,15 @@ class Stage(NamedTuple):
 
 def show(site: Site, visit: Visit) -> Page:
     db, filters = site.db, Filters.read(visit)
-    counts = (
-        tallies(db, filters.window)
-        | judge_outcomes(db, filters.window)
-        | {"pending": Store(db).jobs.pending()}
-    )
+    counts = tallies(db, filters.window) | judge_outcomes(db, filters.window)
+    counts |= {"pending": Store(db).jobs.pending(), "open": site.open_traces()}
     values = {
         "filters": filters,
         "stages": _funnel(counts),
         "counts": counts,
         "notices": Health(db).notices(),
         "is_empty": not counts.get("spans.received"),
+        "has_judge": any(each.is_judge for each in versions(db)),
         "origin": visit.origin,
         "site": site,
     }
@@ -76,7 +75,9 @@ def _funnel(counts: Mapping[str, float]) -> list[Stage]:
     return [
         stage("Spans received", total("spans.received"), _BEFORE_SPANS),
         stage("Runs assembled and checked", runs, _BEFORE_RUNS, runs),
-        stage("Runs fit to judge", runs - total("runs.no_content", "runs.no_answer"), _BEFORE_CONTENT, runs),
-        stage("Runs sampled", total("runs.sampled"), _BEFORE_SAMPLE, runs),
+        stage(
+            "Runs sampled", total("runs.sampled", "runs.no_content", "runs.no_answer"), _BEFORE_SAMPLE, runs
+        ),
+        stage("Runs fit to judge", total("runs.sampled"), _BEFORE_CONTENT, runs),
         stage("Verdicts from judges", total("pass", "fail"), _BEFORE_VERDICT),
     ]

@@ -1,0 +1,135 @@
+"""The pages in a real browser."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import needs, replies
+from tests.support.pages import Ui
+from tests.support.serve import CLI
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+WRONG_AMOUNT, WRONG_CLAIM, OFF_TOPIC = "$98.00", "is cancelled", "best sellers"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = needs.program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test if a script breaks, or the content security policy blocks anything."""
+    with browser.new_context() as context:
+        page, complaints = context.new_page(), []
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("console", lambda line: "Security Policy" in line.text and complaints.append(line.text))
+        yield page
+    assert complaints == []
+
+
+@pytest.fixture
+def demo_url(judge_server):
+    """The demo on a terminal, where it stays up. Its judge misses the wrong amount."""
+
+    def judge(prompt):
+        is_bad = WRONG_CLAIM in prompt or OFF_TOPIC in prompt
+        return replies.verdict("fail" if is_bad else "pass", "Scripted reasoning.")
+
+    judge_server.script = judge
+    evaluators = [
+        "grounded_numbers",
+        {"llm_pass_fail": {"name": "correct", "criteria": "Answers truthfully"}},
+    ]
+    Path("demo.yaml").write_text(json.dumps({"judge": judge_server.settings, "evaluators": evaluators}))
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([*CLI, "demo", "--config", "demo.yaml"], stdout=terminal) as demo:
+        os.close(terminal)
+        try:
+            shown = b""
+            while not (address := re.search(rb"(http://[\d.:]+)/", shown)):
+                shown += os.read(screen, 4096)
+            yield address[1].decode()
+        finally:
+            demo.terminate()
+    os.close(screen)
+
+
+def go(page, *keys):
+    """Press keys, of which the last leads to another page."""
+    with page.expect_navigation():
+        for key in keys:
+            page.keyboard.press(key)
+
+
+def label_next(page):
+    run = page.inner_text("#to-label")
+    assert "Scripted reasoning" not in run
+    go(page, "f" if any(each in run for each in (WRONG_AMOUNT, WRONG_CLAIM, OFF_TOPIC)) else "p")
+
+
+def test_from_the_demo_inbox_to_a_corrected_rate(page, demo_url):
+    page.goto(demo_url)
+    expect(page.locator(".row")).to_have_count(3)
+    expect(page.locator("#judge-rate")).to_contain_text("77.8%")
+    expect(page.locator("#corrected-rate")).not_to_contain_text("%")
+
+    page.keyboard.press("/")
+    page.keyboard.type("9954")
+    go(page, "Enter")
+    go(page, "j", "Enter")
+    expect(page.locator("h1")).to_contain_text("Cancel order 9954")
+    expect(page.locator(".call").last).to_contain_text("already shipped")
+    expect(page.locator(".verdict").first).to_contain_text("Scripted reasoning.")
+
+    go(page, "g", "r")
+    # The standing spot check may have queued a few runs already.
+    while page.locator("#to-label").count():
+        label_next(page)
+    go(page, "n")
+    first = page.inner_text("#to-label")
+    go(page, "f")
+    expect(page.locator("#last")).to_contain_text("Scripted reasoning.")
+    go(page, "u")
+    assert page.inner_text("#to-label") == first
+    while page.locator("#to-label").count():
+        label_next(page)
+    expect(page.locator("#corrected-rate")).to_contain_text("From 9 labels")
+
+    go(page, "g", "j")
+    expect(page.locator(".confusion .fail b")).to_have_text("1")
+    go(page, "g", "i")
+    expect(page.locator("#corrected-rate strong")).to_have_text(re.compile(r"\d%"))
+
+
+def test_signing_in_and_clearing_the_inbox_by_keyboard(page, monkeypatch):
+    monkeypatch.setenv("AGENTLENS_TOKEN", "correct horse")
+    with Ui() as ui:
+        for number, request in enumerate(["<img src=x onerror=alert(1)>", "second", "third"]):
+            ui.add(request, {"polite": number / 10})
+        ui.add("elsewhere", service="search")
+        page.goto(f"{ui.url}/?service=shop")
+        page.fill("#token", "correct horse")
+        go(page, "Enter")
+
+        go(page, "j", "j", "e")
+        expect(page.locator(".title")).to_have_text(["<img src=x onerror=alert(1)>", "third"])
+        expect(page.locator(".title").last).to_be_focused()
+
+        with page.expect_navigation():
+            page.select_option("[name=service]", "search")
+        expect(page.locator(".title")).to_have_text(["elsewhere"])
+        assert page.url == f"{ui.url}/?service=search&since=7d"
