@@ -37,10 +37,10 @@ class Outcome(NamedTuple):
     seconds_to_drain: float
 
 
-def _send_until(stop, serve):
+def _send_until(stop, serve, runs_a_second):
     """Like an exporter, it sends a request again until it is acknowledged. Roots follow their children."""
     acknowledged = []
-    while not stop.wait(0.2):
+    while not stop.wait(4 / runs_a_second):
         runs = [(builder := TraceBuilder()).run(f"Refund order {builder.id}") for _ in range(4)]
         for spans in ([span for run in runs for span in run[:-1]], [run[-1] for run in runs]):
             eventually(lambda spans=spans: _is_acknowledged(serve, spans))
@@ -59,14 +59,14 @@ def _is_drained(db):
     return not db.query(" UNION ALL ".join(f"SELECT 1 FROM {table}" for table in tables) + " LIMIT 1")
 
 
-def crash_under_load(kills, seed=0):
+def crash_under_load(kills, seed=0, runs_a_second=20):
     """Half the kills fall while judge calls are under way, the others while the process is warming up."""
     draw, stop = random.Random(seed), threading.Event()
     with ScriptedJudge() as judge, Backend() as backend, ThreadPoolExecutor(1) as sender:
         export = {"endpoint": backend.url, "forward": True}
         settings = {"judge": judge.settings, "evaluators": [*EVALUATORS.values()], "export": export}
         with ServeProcess(settings) as serve:
-            sending = sender.submit(_send_until, stop, serve)
+            sending = sender.submit(_send_until, stop, serve, runs_a_second)
             try:
                 for number in range(kills):
                     if number % 2 == 0:

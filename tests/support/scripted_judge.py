@@ -25,6 +25,10 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self):
+        with suppress(ConnectionError):  # the caller gave up, or was killed
+            super().handle()
+
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         prompt = "\n".join(str(message.get("content") or "") for message in request["messages"])
@@ -45,12 +49,11 @@ class _Handler(BaseHTTPRequestHandler):
         refusal = {"error": {"message": reply.content or "scripted failure"}}
         body = json.dumps(answer if reply.status == 200 else refusal).encode()
         headers = {"Content-Type": "application/json", "Content-Length": len(body), **reply.headers}
-        with suppress(ConnectionError):
-            self.send_response(reply.status)
-            for name, value in headers.items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(body)
+        self.send_response(reply.status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
 
     def log_message(self, *args):
         pass
