@@ -117,6 +117,14 @@ def _notes(report: VersionReport) -> list[str]:
         notes.append(f"{figures.hand_picked:,} labels on runs picked by hand count for calibration only.")
     if seconds := report.coverage.uncovered_seconds:
         notes.append(f"Uncovered: for {seconds / 60:,.1f} minutes the budget allowed no judging.")
+    if shed := report.coverage.shed_runs:
+        notes.append(f"Uncovered: {shed:,} runs came while the judge queue was full (limits.pending_jobs).")
+    parts = [*report.services.items(), *((side.value, side.figures) for side in report.sides)]
+    rough = dict.fromkeys(
+        name or _NO_VALUE for name, part in parts if part.corrected_rate and part.label_warnings
+    )
+    if rough and not figures.label_warnings:
+        notes.append(f"Few labels, so the corrected rate is rough, for: {', '.join(rough)}.")
     return notes
 
 

@@ -1,4 +1,4 @@
-"""Rates for each evaluator version: overall, split by a dimension, and over time."""
+"""Rates for each evaluator version: overall, and split by a dimension or a period."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from agentlens_otel.store import rates as stored
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.results import Slice
-from agentlens_otel.store.windows import HOUR, Window
+from agentlens_otel.store.windows import Window
 from agentlens_otel.trust import rates
 from agentlens_otel.trust.agreement import consensus
 from agentlens_otel.trust.intervals import Interval, difference
@@ -149,21 +149,6 @@ def read_figures(
 class Point(NamedTuple):
     start: float
     figures: Figures
-
-
-def rates_over_time(
-    db: Database, window: Window, *, period_hours: int = 24, where: Mapping[str, str] | None = None
-) -> dict[stored.Version, list[Point]]:
-    """Each version's periods that have results, oldest first. `where` maps dimensions to wanted values."""
-
-    def period(part: Slice, hour: int) -> list[int]:
-        wanted = all(value_of(part, name) == value for name, value in (where or {}).items())
-        return [hour // period_hours] if wanted else []
-
-    return {
-        version: [Point(number * period_hours * HOUR, periods[number]) for number in sorted(periods)]
-        for version, periods in read_figures(db, window, period, period_hours).items()
-    }
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,8 @@ class Coverage:
     upstream_unknown: bool
     # Time in which the budget left nothing to judge with.
     uncovered_seconds: float
+    # Runs that had no chance of being judged, because the queue was full.
+    shed_runs: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,7 @@ class VersionReport:
             **self.overall.to_json(is_judge=is_judge),
             "of": self.population,
             "uncovered_seconds": self.coverage.uncovered_seconds if is_judge else 0,
+            "shed_runs": self.coverage.shed_runs if is_judge else 0,
             "services": [
                 {"service": service or None, **figures.to_json(is_judge=is_judge)}
                 for service, figures in self.services.items()
@@ -83,7 +86,11 @@ def build_report(
         return [("all", ""), ("service", part.service), *([("by", value_of(part, by))] if by else [])]
 
     counts, alarms = tallies(db, window), current_alarms(db, service=service)
-    coverage = Coverage(counts.get("runs.upstream_unknown", 0) > 0, counts.get("uncovered_seconds", 0))
+    coverage = Coverage(
+        counts.get("runs.upstream_unknown", 0) > 0,
+        counts.get("uncovered_seconds", 0),
+        round(counts.get("runs.shed", 0)),
+    )
     return [
         VersionReport(
             version,

@@ -39,9 +39,11 @@ def test_a_drop_raises_the_alarm_once_until_it_is_acknowledged(store):
     )
     assert "RAISED" in cli("report").stdout
     assert read_gauges(store.db, parse_config({}), MIDNIGHT)["agentlens.alarm.raised"][0][1] == 1
+    feed(store, FLOOR, [(True, 1.0)], service="bank")
     assert cli_json("alarm", "ack", "--service", "bank") == []
     cli("alarm", "ack")
-    assert [(each["state"], each["evidence"]) for each in cli_json("alarm")] == [("watching", 0)]
+    reset = cli_json("alarm", "--service", "shop")
+    assert [(each["state"], each["evidence"]) for each in reset] == [("watching", 0)]
     assert len(feed(store, FLOOR, traffic(0.6, 200), start=700)) == 1
 
 
@@ -88,3 +90,9 @@ def test_the_floor_is_learnt_from_a_week_and_can_be_learnt_again(store):
     acknowledge(store.db, MIDNIGHT + 8 * 86400, relearn=True)
     assert feed(store, {}, traffic(0.3, 100), start=8 * 86400 + 7200) == []
     assert current_alarms(store.db)[0].state == "warming_up"
+
+
+def test_a_mistyped_service_is_not_reported_as_quiet(store):
+    feed(store, FLOOR, traffic(0.5, 200))
+
+    assert "did you mean 'shop'" in cli("alarm", "ack", "--service", "shp", exit_code=2).stderr

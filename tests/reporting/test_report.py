@@ -5,10 +5,8 @@ import pytest
 from agentlens_otel.config import parse_config
 from agentlens_otel.model import EvalResult
 from agentlens_otel.reporting.gauges import GAUGES, read_gauges
-from agentlens_otel.reporting.rates import rates_over_time
 from agentlens_otel.store.health import Health
 from agentlens_otel.store.results import HourlySums, Slice
-from agentlens_otel.store.windows import ALL_TIME
 from tests.support.judged_store import MIDNIGHT, cli, cli_json, label_some
 
 
@@ -115,11 +113,14 @@ def test_what_the_rate_does_not_describe_is_said(store):
     store.fill(3, 1)
     assert "of all runs" in cli("report").stdout
 
-    Health(store.db).record({"runs.upstream_unknown": 1, "uncovered_seconds": 600}, {}, MIDNIGHT)
+    Health(store.db).record(
+        {"runs.upstream_unknown": 1, "uncovered_seconds": 600, "runs.shed": 7}, {}, MIDNIGHT
+    )
 
     text = cli("report").stdout
     assert "of runs received" in text
     assert "10.0 minutes" in text
+    assert "7 runs came while the judge queue was full" in text
 
 
 def test_a_check_is_counted_from_its_hourly_sums(store):
@@ -133,19 +134,6 @@ def test_a_check_is_counted_from_its_hourly_sums(store):
 
     assert (report["kind"], report["judge_rate"]["estimate"], report["warnings"]) == ("check", 0.75, [])
     assert "75.0%" in cli("report").stdout
-
-
-def test_rates_over_time(store):
-    store.fill(1, 1, release="a")
-    store.fill(3, 1, release="a", at=MIDNIGHT + 90_000)
-    store.fill(0, 5, release="b")
-
-    [points] = rates_over_time(store.db, ALL_TIME, where={"release": "a"}).values()
-
-    assert [(start - MIDNIGHT, figures.judge_rate.estimate) for start, figures in points] == [
-        (0, 0.5),
-        (86400, 0.75),
-    ]
 
 
 def test_gauges_repeat_the_report_and_leave_out_what_is_unknown(store):
@@ -164,3 +152,11 @@ def test_gauges_repeat_the_report_and_leave_out_what_is_unknown(store):
     ]
     assert gauges["agentlens.calibration.ready"] == [(version, 1)]
     assert gauges["agentlens.budget.limit_usd"] == [({}, 5)]
+
+
+def test_a_service_with_few_labels_is_named(store):
+    store.fill(15, 15)
+    store.fill(2, 2, service="faq")
+    label_some(34)
+
+    assert "rough, for: faq." in cli("report").stdout

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agentlens_otel.cli.options import json_option, with_config
+from agentlens_otel.errors import InputError
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
@@ -29,6 +30,7 @@ def command(
     from agentlens_otel.reporting.alarms import acknowledge, current_alarms
     from agentlens_otel.reporting.display import alarm_text
     from agentlens_otel.review.judges import stored_judge
+    from agentlens_otel.settings import unknown_name
     from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json, say
 
@@ -36,6 +38,8 @@ def command(
         raise click.UsageError("--relearn goes with `alarm ack`")
     with closing(connect(config.store, create=False)) as db:
         evaluator = evaluator and stored_judge(db, evaluator).evaluator
+        if service and service not in (known := {alarm.service for alarm in current_alarms(db)}):
+            raise InputError(unknown_name("service", service, filter(None, known)))
         if action == "ack":
             alarms = acknowledge(db, time.time(), evaluator=evaluator, service=service, relearn=relearn)
         else:
