@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentlens_otel.config import RedactSettings
-from agentlens_otel.model import EvalResult, Message, Run, ToolCall
+from agentlens_otel.model import Case, EvalResult, Message, Run, ToolCall
 
 # In the order they are applied: a card number or a key may hold what looks like a phone number.
 # Every repeat is bounded or anchored, so that matching stays linear.
@@ -43,9 +43,22 @@ class Redactor:
         self._active = bool(self._own or self._presets)
 
     def run(self, run: Run) -> Run:
+        return self._masked_run(run, self._masker()) if self._active else run
+
+    def run_and_case(self, run: Run, case: Case) -> tuple[Run, Case]:
+        """Together, so that a value gets one mask in the answer and in the expected answer."""
         if not self._active:
-            return run
+            return run, case
         mask = self._masker()
+        return self._masked_run(run, mask), replace(
+            case, input=mask(case.input), expected=mask(case.expected)
+        )
+
+    def text(self, text: str) -> str:
+        masked: str = self._masker()(text) if self._active else text
+        return masked
+
+    def _masked_run(self, run: Run, mask: Callable[[Any], Any]) -> Run:
         texts = ("input", "system", "context", "output", "error", "span_errors")
         return run.replace(
             **{name: mask(getattr(run, name)) for name in texts},
@@ -67,9 +80,7 @@ class Redactor:
 
     def identifier(self, identifier: str) -> str:
         """An id that is itself personal data is kept as a hash, which `forget` can still find."""
-        if self._masker()(identifier) == identifier:
-            return identifier
-        return pseudonym(identifier)
+        return identifier if self.text(identifier) == identifier else pseudonym(identifier)
 
     def _masker(self) -> Callable[[Any], Any]:
         numbers: dict[str, dict[str, int]] = {}

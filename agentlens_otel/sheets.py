@@ -80,13 +80,17 @@ def read_sheet(path: str | os.PathLike[str], required: Sequence[str]) -> list[Sh
 
 
 def write_sheet(
-    path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Mapping[str, object]]
+    path: str | os.PathLike[str],
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, object]],
+    separator: str = ",",
 ) -> None:
     """A missing or None cell is empty, a structured one is JSON, and a formula is kept as text."""
     sheet = io.StringIO()
-    csv.writer(sheet).writerow(columns)
+    csv.writer(sheet, delimiter=separator).writerow(columns)
     # Quoted, so that a spreadsheet set to another separator cannot split a formula off a cell.
-    csv.writer(sheet, quoting=csv.QUOTE_ALL).writerows([_guard(row.get(c)) for c in columns] for row in rows)
+    writer = csv.writer(sheet, delimiter=separator, quoting=csv.QUOTE_ALL)
+    writer.writerows([_guard(row.get(c)) for c in columns] for row in rows)
     text = storable(sheet.getvalue())
     try:
         # Excel shows UTF-8 properly only after a byte order mark.

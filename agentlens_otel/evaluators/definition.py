@@ -88,9 +88,6 @@ class Definition:
 class DefinedEvaluator(Definition, Evaluator):
     when: When | None = field(default=None, metadata=UNVERSIONED)
 
-    def applies_to(self, run: Run, *, check_failed: bool = False) -> bool:
-        return self.when is None or self.when.matches(run, check_failed=check_failed)
-
     def _signed(self, result: EvalResult, run: Run, case: Case | None) -> EvalResult:
         return replace(
             result,

@@ -106,6 +106,7 @@ class Agent:
             error=error or run.error,
             history=run.history or example.run.history,
             context=run.context or example.run.context,
+            steps=run.steps or 0,
             start_ns=start_ns,
             end_ns=end_ns,
         )

@@ -1,6 +1,7 @@
 """Evaluating trials as production does: checks first, then the judges that apply, on the redacted run."""
 
 import asyncio
+import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,10 +11,11 @@ from typing import Any, Self, TypeVar
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
-from agentlens_otel.evaluators import bind_all
+from agentlens_otel.evaluators import MaxSteps, bind_all
 from agentlens_otel.evaluators.base import Evaluator, Judge
+from agentlens_otel.evaluators.concurrency import map_bounded
 from agentlens_otel.evaluators.llm.endpoint import NO_MODEL
-from agentlens_otel.model import Case, EvalResult, Run, ToolCall
+from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.offline.datasets import Example
 from agentlens_otel.offline.evaluation import CaseResult, Evaluation, request_key
 from agentlens_otel.offline.plan import Planner, Trial
@@ -21,6 +23,7 @@ from agentlens_otel.redaction import Redactor
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.database import Database
+from agentlens_otel.text import one_line
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +31,9 @@ Progress = Callable[[int, int], None]
 # What a dry run assumes: the time of one judge call, and an answer that the agent has yet to give.
 _SECONDS_A_CALL = 2.0
 _UNWRITTEN_ANSWER = "word " * 200
+_REQUEST_WIDTH = 60
+# The conditions on how a run went, which a new version of the agent is free to change.
+_ON_CONDUCT = dict.fromkeys(("error", "check_failed", "min_latency", "min_tokens"))
 
 
 class Batch:
@@ -76,11 +82,7 @@ class Batch:
         return bound
 
     def redacted(self, example: Example) -> tuple[Run, Case]:
-        # The expected answer rides along as a tool call, so that a value gets one mask in both.
-        run, case = example.run, example.case
-        masked = self._redactor.run(run.replace(tools=[*run.tools, ToolCall("", case.input, case.expected)]))
-        *tools, carrier = masked.tools
-        return masked.replace(tools=tools), replace(case, input=carrier.arguments, expected=carrier.result)
+        return self._redactor.run_and_case(example.run, example.case)
 
     async def run(self, trials: Sequence[Trial]) -> Evaluation:
         agents = max((trial.agent.concurrency for trial in trials if trial.agent), default=0)
@@ -91,25 +93,15 @@ class Batch:
         self, work: Callable[[T], Awaitable[R]], items: Sequence[T], extra_workers: int = 0
     ) -> list[R]:
         """In order. Only enough are begun to keep the judge busy, so that prompts do not pile up."""
-        waiting, done = enumerate(items), dict[int, R]()
+        finished = itertools.count(1)
 
-        async def worker() -> None:
-            for index, item in waiting:
-                done[index] = await work(item)
-                self.progress(len(done), len(items))
-                # Cached work never waits, and would otherwise put off an interrupt to the very end.
-                await asyncio.sleep(0)
+        async def counted(item: T) -> R:
+            result = await work(item)
+            self.progress(next(finished), len(items))
+            return result
 
         self.progress(0, len(items))
-        count = min(len(items), 2 * self.config.judge.concurrency + extra_workers)
-        workers = [asyncio.create_task(worker()) for _ in range(count)]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for task in workers:
-                task.cancel()
-            await asyncio.gather(*workers, return_exceptions=True)
-        return [done[index] for index in range(len(items))]
+        return await map_bounded(counted, items, 2 * self.config.judge.concurrency + extra_workers)
 
     async def _evaluate(self, trial: Trial) -> CaseResult:
         example = trial.example
@@ -121,17 +113,40 @@ class Batch:
             results += await asyncio.gather(*(judge.aevaluate(run, case) for judge in judges))
         place = {each.name: index for index, each in enumerate(trial.evaluators)}
         results.sort(key=lambda result: place.get(result.evaluator, len(place)))
-        if example.run.error:
-            error = self._redactor.result(EvalResult("", reason=example.run.error)).reason
-            example = replace(example, run=example.run.replace(error=error))
-        return CaseResult(example, results, request_key(trial.example.run), example.run.unjudgeable)
+        run = example.run
+        if run.error:
+            example = replace(example, run=run.replace(error=self._redactor.text(run.error)))
+        return CaseResult(
+            example,
+            results,
+            request_key(trial.example.run),
+            run.unjudgeable,
+            _not_called_for(trial, run, results),
+            "" if example.case.id else one_line(self._redactor.text(run.input or ""), _REQUEST_WIDTH),
+        )
 
     async def _check(self, trial: Trial, example: Example) -> list[EvalResult]:
         return [
-            self._redactor.result(await check.aevaluate(example.run, example.case))
+            self._redactor.result(await self._in_time(check, example.run, example.case))
             for check in trial.evaluators
             if not isinstance(check, Judge) and check.applies_to(example.run)
         ]
+
+    async def _in_time(self, check: Evaluator, run: Run, case: Case) -> EvalResult:
+        if not check.runs_user_code:
+            return await check.aevaluate(run, case)
+        seconds = self.config.limits.check_timeout
+        try:
+            async with asyncio.timeout(seconds):
+                return await check.aevaluate(run, case)
+        except TimeoutError:
+            message = f"no verdict within limits.check_timeout ({seconds:g} s)"
+            ids: dict[str, Any] = {
+                "trace_id": run.trace_id,
+                "span_id": run.span_id,
+                "case_id": case.id or None,
+            }
+            return replace(EvalResult.errored(check.name, "Timeout", message), version=check.version, **ids)
 
     async def estimate(self, trials: Sequence[Trial]) -> dict[str, Any]:
         """Calls neither agent nor judge. An agent's answers are unknown, so none counts as cached."""
@@ -165,6 +180,15 @@ def _judges(trial: Trial, run: Run, checks: Sequence[EvalResult]) -> list[Judge]
     return [judge for judge in judges if judge.applies_to(run, check_failed=check_failed)]
 
 
+def _not_called_for(trial: Trial, run: Run, results: Sequence[EvalResult]) -> list[str]:
+    ran = {result.evaluator for result in results}
+    return [
+        each.name
+        for each in trial.evaluators
+        if each.name not in ran and each.when and each.when.model_copy(update=_ON_CONDUCT).matches(run)
+    ]
+
+
 def _notes(trials: Sequence[Trial], cases: Sequence[CaseResult]) -> list[str]:
     results = [result for case in cases for result in case.results]
     idle = {each.name for trial in trials for each in trial.evaluators} - {
@@ -173,6 +197,9 @@ def _notes(trials: Sequence[Trial], cases: Sequence[CaseResult]) -> list[str]:
     notes = [f"{name} applied to no case; see its `when`." for name in sorted(idle)]
     errors = {result.evaluator: result.reason for result in results if result.outcome == "error"}
     notes += [f"{name} had errors, such as: {reason}" for name, reason in errors.items()]
+    counts_steps = any(t.agent and isinstance(each, MaxSteps) for t in trials for each in t.evaluators)
+    if counts_steps and not any(case.example.run.steps for case in cases):
+        notes.append("the agent emitted no span of a model call, so max_steps counted 0; is it instrumented?")
     if blank := sum(case.lacks == "no_content" for case in cases):
         notes.append(
             f"{blank} of {len(cases)} runs hold no content to judge; `agentlens-otel inspect` says why."

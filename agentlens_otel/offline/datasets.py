@@ -19,7 +19,7 @@ from agentlens_otel.settings import Section, validate
 from agentlens_otel.sheets import SheetRow, parse_number, read_sheet, write_sheet
 from agentlens_otel.text import one_line
 
-_SHEET_SUFFIXES = (".csv", ".tsv")
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _ALWAYS_WRITTEN = ("id", "input", "output")
 _LABEL_LENGTH = 128
 _LIST_COLUMNS = ("context", "history", "tools", "tags", "span_errors")
@@ -121,7 +121,7 @@ def read_dataset(path: str | os.PathLike[str], *, required: Sequence[str] = ("ou
 
 def dataset_records(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Any]]:
     """Each row, unchecked, with its file and line."""
-    if path.suffix.lower() not in _SHEET_SUFFIXES:
+    if path.suffix.lower() not in _SEPARATORS:
         return _json_records(path)
     rows = read_sheet(path, ["id", "input", *required])
     return ((f"{path}, line {row.line}", _sheet_record(row)) for row in rows)
@@ -184,9 +184,6 @@ def read_example(record: Any, where: str, required: Sequence[str]) -> Example:
         raise InputError(f"{where}: the id is empty")
     row = validate(_Columns, known, where)
     run = Run(**row.model_dump(exclude={"id", "expected", "tags", "repetition"}, exclude_none=True))
-    # Such as a spreadsheet's totals. A traced run may really hold no content.
-    if run.input is None and run.output is None and run.trace_id is None:
-        raise InputError(f"{where}: {row.id!r} has neither input nor output; remove it if it is no case")
     tags = dict.fromkeys(tag.strip() for tag in row.tags if tag.strip())
     case = Case(row.id.strip(), row.input, row.expected, tuple(tags))
     return Example(case, run, extra, row.repetition, where)
@@ -209,6 +206,9 @@ def _sheet_record(row: SheetRow) -> dict[str, Any]:
                 raise row.problem(f"{column} is not valid JSON: {one_line(cell, 60)}")
         else:
             record[column] = cell if column in ("input", "output", "system") else cell.strip()
+    # Such as a spreadsheet's totals. A traced run may really hold no content.
+    if record["id"] and not any(map(record.get, ("input", "output", "trace_id"))):
+        raise row.problem(f"{record['id']!r} has neither input nor output; remove it if it is no case")
     return record
 
 
@@ -228,15 +228,17 @@ def _structured(cell: str) -> Any:
 
 
 def write_dataset(path: str | os.PathLike[str], examples: Iterable[Example]) -> None:
-    """Write CSV for a `.csv` name, else JSON Lines. `read_dataset` reads it back."""
+    """By the name: `.csv`, `.tsv`, `.json` (a list), else JSON Lines. `read_dataset` reads it back."""
     file, records = Path(path), [_record(example) for example in examples]
-    if file.suffix.lower() == ".csv":
+    suffix = file.suffix.lower()
+    if suffix in _SEPARATORS:
         columns = dict.fromkeys([*_ALWAYS_WRITTEN, *(column for record in records for column in record)])
-        write_sheet(file, list(columns), records)
-    else:
-        write_text(
-            file, "".join(json.dumps(each, ensure_ascii=False, default=str) + "\n" for each in records)
-        )
+        write_sheet(file, list(columns), records, _SEPARATORS[suffix])
+        return
+    lines = [json.dumps(each, ensure_ascii=False, default=str) for each in records]
+    if suffix == ".json":
+        lines = ["[", ",\n".join(lines), "]"]
+    write_text(file, "".join(f"{line}\n" for line in lines))
 
 
 def write_text(path: Path, text: str) -> None:

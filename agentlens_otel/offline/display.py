@@ -52,12 +52,9 @@ def evaluation_blocks(evaluation: Evaluation) -> Iterator[Block]:
             for name, reason in worst["reasons"].items()
         ],
     )
-    others = {
-        "with an evaluator's error": summary["error"],
-        "without a verdict": summary["skipped"],
-        "where the agent crashed or timed out": summary["agent_errors"],
-    }
-    counts = [f"{summary['pass']} of {summary['cases']} cases passed", f"{summary['fail']} failed"]
+    others = {"with an evaluator's error": summary["error"], "without a verdict": summary["skipped"]}
+    crashes = f" ({count} where the agent crashed or timed out)" if (count := summary["agent_errors"]) else ""
+    counts = [f"{summary['pass']} of {summary['cases']} cases passed", f"{summary['fail']} failed{crashes}"]
     yield ", ".join([*counts, *(f"{count} {what}" for what, count in others.items() if count)]) + "."
     yield from _spending(summary)
     yield from (f"Note: {note}" for note in evaluation.notes)

@@ -24,6 +24,10 @@ class CaseResult:
     request_key: str | None
     # `Run.unjudgeable`, kept apart because a saved evaluation holds no content.
     lacks: str | None
+    # The evaluators whose `when` asks for something, such as an error, that did not happen in this run.
+    not_called_for: Sequence[str] = ()
+    # The start of the request, redacted, for a run without an id.
+    request: str = ""
 
     @property
     def crashed(self) -> bool:
@@ -114,7 +118,8 @@ class Evaluation:
                 raise ValueError("the results do not match the cases")
             case = Case(each["case_id"] or "", tags=tuple(each["tags"]))
             run = Run(trace_id=each["trace_id"], span_id=each["span_id"], error=each["error"])
-            cases.append(CaseResult(Example(case, run), own, each["request_key"], each["lacks"]))
+            kept = each["request_key"], each["lacks"], each["not_called_for"]
+            cases.append(CaseResult(Example(case, run), own, *kept))
         return cls(cases)
 
 
@@ -141,6 +146,7 @@ def _case_json(case: CaseResult) -> dict[str, Any]:
         "error": example.run.error,
         "lacks": case.lacks,
         "request_key": case.request_key,
+        "not_called_for": list(case.not_called_for),
         "results": len(case.results),
     }
 

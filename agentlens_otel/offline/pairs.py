@@ -6,7 +6,6 @@ from statistics import fmean
 
 from agentlens_otel.model import EvalResult
 from agentlens_otel.offline.evaluation import CaseResult
-from agentlens_otel.text import one_line
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +18,9 @@ class Pair:
     @property
     def label(self) -> str:
         before, after = self.baseline[0], self.candidate[0]
-        request = one_line(after.example.run.input or "", 60)
-        return after.example.case.id or before.example.case.id or request or after.label
+        return (
+            after.example.case.id or before.example.case.id or after.request or before.request or after.label
+        )
 
     @property
     def tags(self) -> set[str]:
@@ -78,9 +78,13 @@ def score_pair(pair: Pair, evaluator: str) -> Scored | None:
         return Scored(pair, None, None, 1)
     if not any(_result(run, evaluator).outcome != "skipped" for run in runs):
         return None
+    # A candidate that no longer fails, say, has not lost the verdict of a judge of failed runs.
+    due = [run for run in pair.candidate if run.lacks or evaluator not in run.not_called_for]
+    if not due:
+        return None
     answered = any(run.lacks is None for run in runs)
     before = [_verdict(run, evaluator, answered=answered) for run in pair.baseline]
-    after = [_verdict(run, evaluator, answered=answered) for run in pair.candidate]
+    after = [_verdict(run, evaluator, answered=answered) for run in due]
     lost_before = fmean(
         verdict.outcome == "error" or (verdict.outcome == "skipped" and run.lacks is not None)
         for run, verdict in zip(pair.baseline, before, strict=True)

@@ -60,7 +60,8 @@ class Planner:
         specs: Sequence[Any] | None,
         bind: Callable[[Sequence[Evaluator]], list[Evaluator]],
     ) -> None:
-        self._config, self._specs, self._bind = config, specs, bind
+        self._config, self._bind = config, bind
+        self._specs = [specs] if isinstance(specs, str | Mapping | Evaluator) else specs
         self.notes: list[str] = []
         self._searched: list[str] = []
         # An installed command, unlike `python -m`, does not look for modules in the current folder.

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
-from agentlens_otel.evaluators.judges.model_judge import all_of
 from agentlens_otel.model import Case, EvalResult, Run
 
 _ERRORS_BEFORE_GIVING_UP = 10
-Given = TypeVar("Given")
-Answer = TypeVar("Answer")
 
 
 class Subject(NamedTuple):
@@ -65,22 +62,3 @@ class Asking:
     def refuse_only_errors(self) -> None:
         if self.outcomes["error"] and not self.outcomes["pass"] + self.outcomes["fail"]:
             raise InputError(f"{self._judge.name} gave no verdict: {self.last_error}")
-
-
-async def ask_each(
-    ask: Callable[[Given], Awaitable[Answer]], items: Sequence[Given], concurrency: int
-) -> list[Answer]:
-    """Answers in the order of `items`, which is also the order in which they are begun."""
-    answers: dict[int, Answer] = {}
-    remaining = (numbered for numbered in enumerate(items))
-
-    async def work() -> None:
-        try:
-            for index, item in remaining:
-                answers[index] = await ask(item)
-        finally:
-            # After a failure no new call begins, and those that are already paid for may end.
-            remaining.close()
-
-    await all_of(work() for _ in range(min(concurrency, len(items))))
-    return [answers[index] for index in range(len(items))]

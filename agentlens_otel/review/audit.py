@@ -5,16 +5,18 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any, Self
 
 from agentlens_otel.config import JudgeSettings
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.evaluators.concurrency import map_bounded
 from agentlens_otel.model import EvalResult
 from agentlens_otel.review import probes
-from agentlens_otel.review.asking import Asking, Cost, Subject, ask_each, cost_of, estimate, total
+from agentlens_otel.review.asking import Asking, Cost, Subject, cost_of, estimate, total
 from agentlens_otel.review.calibration_set import stored_set
+from agentlens_otel.review.judges import applies_to_stored, attributes_caveat
 from agentlens_otel.store.audits import get_audit, latest_runs, latest_verdicts, put_audit
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Labels
@@ -98,14 +100,16 @@ class Auditor:
         shuffled = sorted(verdicts, key=lambda verdict: lot("audit", verdict[0]))
         fails, passes = ([key for key, passed, _ in shuffled if passed == side] for side in (False, True))
         keys = list(filter(None, chain(*zip_longest(fails, passes))))
-        subjects = [
-            subject
-            for key in keys[:runs] or latest_runs(self._db, _RECENT_RUNS)
-            if (subject := self._subject(key)) and (keys or self._judge.applies_to(subject.run))
-        ]
+        if not keys:
+            recent = filter(None, map(Results(self._db).run, latest_runs(self._db, _RECENT_RUNS)))
+            keys = [stored.key for stored in recent if applies_to_stored(self._judge, stored)]
+        subjects = list(islice(filter(None, map(self._subject, keys)), runs))
         if not subjects:
-            raise InputError(f"the store has no run with an answer for {self._judge.name} to be audited on")
-        return subjects[:runs]
+            raise InputError(
+                f"the store has no run with an answer for {self._judge.name} to be audited on."
+                + attributes_caveat(self._judge)
+            )
+        return subjects
 
     def _useless(self, count: int) -> list[Subject]:
         return [probes.useless(self._subjects[n % len(self._subjects)], n) for n in range(count)]
@@ -158,13 +162,15 @@ class Auditor:
 
     async def _measure(self) -> list[bias.Finding]:
         concurrency = self._concurrency
-        own = list(filter(None, await ask_each(self._probe, self._subjects, concurrency)))
+        own = list(filter(None, await map_bounded(self._probe, self._subjects, concurrency)))
         if not own:
             raise InputError(f"{self._judge.name} gave no verdict to audit: {self._results[0].reason}")
         useless = self._useless(_FAILING_ANSWERS - sum(not each.plain.passed for each in own))
-        probed = [*own, *filter(None, await ask_each(self._probe, useless, concurrency))]
-        leans = [lean for lean in await ask_each(self._lean, self._subjects, concurrency) if lean is not None]
-        again = await ask_each(self._ask, [member.subject for member in self._labelled], concurrency)
+        probed = [*own, *filter(None, await map_bounded(self._probe, useless, concurrency))]
+        leans = [
+            lean for lean in await map_bounded(self._lean, self._subjects, concurrency) if lean is not None
+        ]
+        again = await map_bounded(self._ask, [member.subject for member in self._labelled], concurrency)
 
         repeats = _verdicts([(each.plain, each.repeat) for each in own])
         padding = bias.rewording_effect("padding", "Padding", _scores([(p.plain, p.padded) for p in probed]))

@@ -28,15 +28,12 @@ def offline_key(run: Run, case: Case | None) -> RunKey:
 
 
 def keep_offline_run(db: Database, config: Config, run: Run, case: Case | None, now: float) -> StoredRun:
-    key, redactor = offline_key(run, case), Redactor(config.redact)
-    kept = redactor.run(run).replace(trace_id=key[0], span_id=key[1])
-    stored = StoredRun(kept, now, slice_of(run, config.dimensions))
+    key = offline_key(run, case)
+    kept, kept_case = Redactor(config.redact).run_and_case(run, case or Case())
+    stored = StoredRun(kept.replace(trace_id=key[0], span_id=key[1]), now, slice_of(run, config.dimensions))
     Results(db).add_run(stored)
     if case:
-        # A case holds run content too. It is masked with its run, so that equal values get equal masks.
-        masked = redactor.run(run.replace(error=as_text(case.expected))).error
-        expected = case.expected if masked == as_text(case.expected) else masked
-        Labels(db).put_case(key, replace(case, input=kept.input, expected=expected))
+        Labels(db).put_case(key, kept_case)
     return stored
 
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from agentlens_otel.evaluators.scale import scale_of
 from agentlens_otel.model import EvalResult
-from agentlens_otel.review.verdicts import scale_of
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Label, Labels
 from agentlens_otel.store.results import RunKey
@@ -36,6 +36,8 @@ FIGURE_NAMES = {
     "mae": "mean absolute error",
     "bias": "bias",
 }
+# The share of labelled runs on which the judge may fail, as in the CI gate.
+_MOST_ERRORS = 0.05
 _SHARES = {"accuracy", "false_pass_rate", "false_fail_rate", "consistency", "exact", "within_one"}
 
 
@@ -73,18 +75,34 @@ class Calibration:
     disagreements: Sequence[Disagreement]
     # How many items were left out, for each reason.
     left_out: Mapping[str, int] = field(default_factory=dict)
+    # Why the judge failed on each labelled run that it was asked about just now.
+    errors: Sequence[str] = ()
+
+    @property
+    def ready(self) -> bool:
+        return self.agreement.ready and not self._too_many_errors
+
+    @property
+    def _too_many_errors(self) -> bool:
+        return len(self.errors) > _MOST_ERRORS * (self.agreement.n + len(self.errors))
 
     @property
     def verdict(self) -> str:
         agreement = self.agreement
+        if self._too_many_errors:
+            errors = len(self.errors)
+            return (
+                f"Not ready to gate: the judge gave no verdict on {errors:,} of "
+                f"{agreement.n + errors:,} runs, such as: {self.errors[0]}"
+            )
         if not agreement.ready:
             reasons = (
                 [agreement.problem] if agreement.problem else map(self._against_bar, agreement.shortfalls)
             )
             return f"Not ready to gate: {'; '.join(reasons)}."
         verdict = f"Ready to gate: {'; '.join(map(self._against_bar, agreement.bars))}."
-        if doubted := " and ".join(FIGURE_NAMES[name] for name in agreement.doubts):
-            verdict += f" With {agreement.n} labels, {doubted} may still be too low: label more to be sure."
+        if doubted := ", ".join(FIGURE_NAMES[name] for name in agreement.doubts):
+            verdict += f" With only {agreement.n} labels these may still be too low: {doubted}. Label more."
         return verdict
 
     def _against_bar(self, name: str) -> str:
@@ -94,6 +112,7 @@ class Calibration:
 
     def to_json(self) -> dict[str, Any]:
         return self.agreement.to_json() | {
+            "ready": self.ready,
             "verdict": self.verdict,
             "between_people": self.between_people and self.between_people.to_json(),
             "left_out": dict(self.left_out),

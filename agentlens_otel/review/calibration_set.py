@@ -12,13 +12,16 @@ from typing import Any
 from agentlens_otel.config import Config
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.evaluators.concurrency import map_bounded
+from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import Case, EvalResult
 from agentlens_otel.offline.datasets import Example, read_dataset, write_dataset
-from agentlens_otel.review.asking import Asking, Subject, ask_each
+from agentlens_otel.redaction import Redactor
+from agentlens_otel.review.asking import Asking, Subject
 from agentlens_otel.review.batch import keep_offline_run, keep_outside_rates
 from agentlens_otel.review.calibration import Calibrated, calibrate_verdicts, calibration_of
-from agentlens_otel.review.judges import judges_by_name, scale_of_judge, stored_judge
-from agentlens_otel.review.verdicts import Said, Scale, read_label, scale_of
+from agentlens_otel.review.judges import judges_by_name, stored_judge
+from agentlens_otel.review.verdicts import Said, read_label
 from agentlens_otel.sheets import parse_number
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Label, Labels
@@ -109,7 +112,7 @@ def load_set(
     db: Database, config: Config, path: str | os.PathLike[str], judge: Judge, now: float
 ) -> list[Member]:
     """A dataset's labelled cases. They join the store, where `compare` looks for a calibration."""
-    read, evaluator, scale = [], judge.name, scale_of_judge(judge)
+    read, evaluator, scale = [], judge.name, judge.grading
     for example in read_dataset(path, required=("output", "human")):
         cells = {str(k).strip().lower(): str(v).strip() for k, v in example.extra.items() if v is not None}
         if cells.get("human"):
@@ -120,7 +123,7 @@ def load_set(
             read.append((example, said, earlier))
     if not read:
         raise InputError(f"{path}: the human column is empty")
-    members = []
+    members, redactor = [], Redactor(config.redact)
     with db.transaction():
         for example, (outcome, grade, top), earlier in read:
             run = example.run
@@ -128,7 +131,9 @@ def load_set(
             if stored is None or stored.run != run:
                 stored = keep_offline_run(db, config, run, example.case, now)
             label = Label(*stored.key, evaluator, "", _DATASET_LABELLER, outcome, grade, top, "hand")
-            members.append(Member(stored, Labels(db).case(stored.key), [label], earlier))
+            # The file's case, not the store's: someone may have added or changed the expected answer.
+            _, case = redactor.run_and_case(run, example.case)
+            members.append(Member(stored, case, [label], earlier))
     return members
 
 
@@ -142,7 +147,7 @@ def _earlier(cells: Mapping[str, str], evaluator: str, scale: Scale | None) -> E
     if not cells.get("judge"):
         return None
     said = _said(cells, "judge", scale)
-    details = {"raw_score": said.grade, "scale": [1, said.scale]} if said.scale else {}
+    details = Scale.up_to(said.scale).details(said.grade or 0) if said.scale else {}
     version = cells.get("judge_version") or "in the file"
     return EvalResult(evaluator, passed=said.outcome == "pass", details=details, version=version)
 
@@ -151,7 +156,7 @@ def rescore(
     db: Database, judge: Judge, members: Sequence[Member], concurrency: int, now: float
 ) -> Calibrated:
     """The verdicts are stored outside every rate, as labelled runs are no fair sample of traffic."""
-    results = asyncio.run(ask_each(Asking(judge).ask, [member.subject for member in members], concurrency))
+    results = asyncio.run(map_bounded(Asking(judge).ask, [member.subject for member in members], concurrency))
     scored = [
         (member, result) for member, result in zip(members, results, strict=True) if result.passed is not None
     ]
@@ -159,6 +164,7 @@ def rescore(
     new = calibrate_verdicts(labels, {member.stored.key: result for member, result in scored})
     if new is None:
         raise InputError(f"{judge.name} gave no verdict on any labelled run: {results[0].reason}")
+    new = replace(new, errors=[result.reason or "" for result in results if result.outcome == "error"])
     _store(db, judge, scored, now)
     earlier: dict[str, dict[RunKey, EvalResult]] = {}
     for member, _ in scored:
@@ -173,6 +179,7 @@ def rescore(
 def _store(db: Database, judge: Judge, scored: Sequence[tuple[Member, EvalResult]], now: float) -> None:
     labels = Labels(db)
     with db.transaction():
+        Results(db).add_version(judge.name, judge.version, is_judge=True, model=judge.model_name, now=now)
         known = labels.by_run(judge.name)
         for member, result in scored:
             keep_outside_rates(db, member.stored, result, now)

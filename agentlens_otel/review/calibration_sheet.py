@@ -96,9 +96,8 @@ def _value(row: SheetRow, column: str, kind: Kind, top: int) -> Any:
     if kind == "ordinal" and (score := parse_number(text)) is not None and 0 <= score <= top:
         return score
     expected = {"binary": "pass or fail", "pairwise": "a, b or tie", "ordinal": f"a score up to {top}"}[kind]
-    raise row.problem(
-        f"unknown label {one_line(text, 40)!r} under {column} ({_name(row)}); expected {expected}"
-    )
+    item = f" ({one_line(row.text('id'), 40)})" if row.text("id") else ""
+    raise row.problem(f"unknown label {one_line(text, 40)!r} under {column}{item}; expected {expected}")
 
 
 def _refuse_shares(path: str | os.PathLike[str], pairs: Sequence[Pair]) -> None:

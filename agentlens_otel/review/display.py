@@ -63,7 +63,7 @@ def show_calibration(title: str, calibrated: Calibrated) -> None:
         _show_scale_use(**agreement.details["scale_use"])
     _show_disagreements(calibration)
     say()
-    say(calibration.verdict, "bold green" if agreement.ready else "bold red")
+    say(calibration.verdict, "bold green" if calibration.ready else "bold red")
 
 
 def _figure(name: str, agreement: Agreement) -> str:
@@ -165,4 +165,6 @@ def show_rejudged(done: Sequence[Rejudged]) -> None:
     for each in done:
         if each.last_error:
             say(f"{each.evaluator}: run again to retry the errors. The last was: {each.last_error}", "yellow")
+        if not each.outcomes and not each.passed_over:
+            say(f"{each.evaluator}: the window has no sampled run that this version has not judged.")
     say("`agentlens-otel report` shows each version's rate.", "dim")

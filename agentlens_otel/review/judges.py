@@ -7,11 +7,11 @@ from collections.abc import Collection
 from agentlens_otel.config import Config
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
-from agentlens_otel.review.verdicts import USUAL_PASS_SHARE, Scale
 from agentlens_otel.settings import unknown_name
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.rates import Version, latest_verdict_time, versions
+from agentlens_otel.store.results import StoredRun
 
 
 def choose(name: str | None, judges: Collection[str], source: str) -> str:
@@ -56,13 +56,13 @@ def configured_judge(config: Config, db: Database, name: str | None) -> Judge:
     return judges[choose(name, judges, "the configuration")]
 
 
-def scale_of_judge(judge: Judge) -> Scale | None:
-    from agentlens_otel.evaluators.judges.itemised import LLMCriteria
-    from agentlens_otel.evaluators.judges.overall import LLMRubric
-    from agentlens_otel.evaluators.judges.panel import LLMPanel
+def applies_to_stored(judge: Judge, stored: StoredRun, *, check_failed: bool = False) -> bool:
+    """Of a run's attributes, only its resource's are stored."""
+    return judge.applies_to(stored.run.replace(attributes=stored.resource), check_failed=check_failed)
 
-    if isinstance(judge, LLMPanel):
-        return None if judge.aggregate == "majority" else scale_of_judge(judge.judge)
-    if isinstance(judge, LLMCriteria):
-        return Scale(judge.scale, judge.min_score or USUAL_PASS_SHARE * judge.scale)
-    return Scale(5, judge.min_score) if isinstance(judge, LLMRubric) else None
+
+def attributes_caveat(judge: Judge) -> str:
+    """A sentence to add where `applies_to_stored` has turned runs down."""
+    if judge.when and judge.when.attributes:
+        return " Spans' attributes are not stored, so `when: attributes` sees only the resource's."
+    return ""

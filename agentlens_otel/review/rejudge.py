@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.evaluators.concurrency import map_bounded
 from agentlens_otel.model import OUTCOMES, EvalResult
-from agentlens_otel.review.asking import Asking, Cost, Subject, ask_each, estimate
+from agentlens_otel.review.asking import Asking, Cost, Subject, estimate
+from agentlens_otel.review.judges import applies_to_stored, attributes_caveat
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.rejudging import Sampled, add_late_verdict, runs_to_rejudge
 from agentlens_otel.store.results import Results, StoredRun
@@ -23,9 +25,12 @@ class Rejudged:
     version: str
     outcomes: Counter[str]
     last_error: str | None
+    # Sampled runs that the judge's `when` turned down.
+    passed_over: int
 
     def to_json(self) -> dict[str, object]:
         counts: dict[str, int] = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
+        counts["passed_over"] = self.passed_over
         return {"evaluator": self.evaluator, "version": self.version, **counts, "last_error": self.last_error}
 
 
@@ -37,36 +42,45 @@ class Rejudging:
         self._judge = judge
         self._results = Results(db)
         found = runs_to_rejudge(db, judge.name, judge.version, window)
+        due = [each for each in found if self._is_due(each)]
+        self._passed_over = len(found) - len(due)
         # In random order, so that an interrupted rejudging leaves a fair sample.
-        self._sampled = sorted(found, key=lambda each: lot("rejudge", each.key))
+        self._sampled = sorted(due, key=lambda each: lot("rejudge", each.key))
 
-    def _subject(self, sampled: Sampled) -> StoredRun | None:
+    def _is_due(self, sampled: Sampled) -> bool:
+        when = self._judge.when
+        # A run that this judge took before had the attributes then, though they are not stored.
+        if when is None or (sampled.by_same_judge and when.attributes):
+            return True
         stored = self._results.run(sampled.key)
-        # Attributes are not stored, so a run that this judge took before is not put to its `when` again.
-        wanted = stored and (
-            sampled.by_same_judge or self._judge.applies_to(stored.run, check_failed=sampled.check_failed)
-        )
-        return stored if wanted else None
+        return bool(stored and applies_to_stored(self._judge, stored, check_failed=sampled.check_failed))
 
-    def _subjects(self) -> Iterator[Subject]:
-        return (Subject(stored.run) for each in self._sampled if (stored := self._subject(each)))
+    @property
+    def warning(self) -> str | None:
+        if not self._passed_over:
+            return None
+        share = f"{self._passed_over:,} of the {self._passed_over + len(self._sampled):,} stored runs"
+        return f"{self._judge.name}: its `when` leaves out {share}.{attributes_caveat(self._judge)}"
 
     def cost(self) -> Cost:
-        return estimate(self._judge, self._subjects())
+        runs = (self._results.run(each.key) for each in self._sampled)
+        return estimate(self._judge, (Subject(stored.run) for stored in runs if stored))
 
     def run(self, concurrency: int, clock: Callable[[], float]) -> Rejudged:
         """Errors are not stored, so running again tries those runs again."""
         asking = Asking(self._judge)
 
         async def rejudge(sampled: Sampled) -> None:
-            if stored := self._subject(sampled):
+            if stored := self._results.run(sampled.key):
                 result = await asking.ask(Subject(stored.run))
                 if result.outcome != "error":
                     self._store(stored, replace(result, probability=sampled.probability), clock())
 
-        asyncio.run(ask_each(rejudge, self._sampled, concurrency))
+        asyncio.run(map_bounded(rejudge, self._sampled, concurrency))
         asking.refuse_only_errors()
-        return Rejudged(self._judge.name, self._judge.version, asking.outcomes, asking.last_error)
+        return Rejudged(
+            self._judge.name, self._judge.version, asking.outcomes, asking.last_error, self._passed_over
+        )
 
     def _store(self, stored: StoredRun, result: EvalResult, now: float) -> None:
         judge = self._judge

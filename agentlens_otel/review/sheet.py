@@ -6,16 +6,17 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import ToolCall
 from agentlens_otel.review.judges import choose
 from agentlens_otel.review.queue import Item, ReviewQueue
-from agentlens_otel.review.verdicts import read_label
+from agentlens_otel.review.verdicts import Said, read_label
 from agentlens_otel.sheets import SheetRow, read_sheet, write_sheet
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.labels import Draws, judged_in_trace, labelled_runs
+from agentlens_otel.store.labels import Draws, Labels, judged_in_trace
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.text import as_text, one_line
 
@@ -68,16 +69,40 @@ def _fitted(text: str) -> str:
 
 
 def refuse_to_lose_labels(db: Database, path: str | os.PathLike[str]) -> None:
-    """An export must not overwrite a sheet that someone has filled in and not yet imported."""
-    try:
-        rows = read_sheet(path, ["trace_id", "human"]) if Path(path).is_file() else []
-    except InputError:
+    """An export overwrites only a label sheet, and only if the store has every label in it."""
+    if not Path(path).is_file() or not Path(path).stat().st_size:
         return
-    stored = {trace_id for trace_id, _ in labelled_runs(db)}
-    if any(row.text("human") and _ids(row)[0] not in stored for row in rows):
+    try:
+        rows = read_sheet(path, ["trace_id", "human"])
+    except InputError as error:
+        raise InputError(f"will not overwrite what may hold labels: {error}. Name another --out") from None
+    labels_of = cache(Labels(db).by_run)
+
+    def is_stored(row: SheetRow) -> bool:
+        try:
+            key, queue, said = _read_row(db, row, None)
+        except InputError:
+            return False
+        # Under anyone's name, as `--labeller` leaves no mark on the sheet.
+        labels = labels_of(queue.evaluator).get(key, ())
+        return any(
+            (queue.version, *said) == (each.version, each.outcome, each.grade, each.scale) for each in labels
+        )
+
+    if not all(is_stored(row) for row in rows if row.text("human")):
         raise InputError(
             f"{path} holds labels that are not imported; `review import` it, or name another --out"
         )
+
+
+def _read_row(db: Database, row: SheetRow, evaluator: str | None) -> tuple[RunKey, ReviewQueue, Said]:
+    ids = _ids(row)
+    try:
+        key, name, version = _find(db, *ids, row.text("evaluator") or evaluator)
+        queue = ReviewQueue(db, name, version)
+        return key, queue, read_label(row.text("human"), queue.scale(key))
+    except InputError as error:
+        raise row.problem(str(error)) from None
 
 
 def labeller_of(row: SheetRow) -> str:
@@ -101,13 +126,8 @@ def import_sheet(
             if not (text := row.text("human")):
                 counts["blank"] += 1
                 continue
-            ids, person = _ids(row), labeller_of(row) or labeller
-            try:
-                key, name, version = _find(db, *ids, row.text("evaluator") or evaluator)
-                queue = ReviewQueue(db, name, version)
-                label = read_label(text, queue.scale(key))
-            except InputError as error:
-                raise row.problem(str(error)) from None
+            key, queue, label = _read_row(db, row, evaluator)
+            name, version, person = queue.evaluator, queue.version, labeller_of(row) or labeller
             line, earlier = seen.setdefault((key, name, version, person), (row.line, label))
             if earlier != label:
                 raise row.problem(

@@ -28,6 +28,7 @@ _FAMILIES = {
     "Qwen": r"qwen|qwq",
     "DeepSeek": r"deepseek",
     "xAI": r"grok",
+    "Microsoft": r"\bphi-?\d",
     "Cohere": r"\bcommand\b",
     "Amazon": r"\bnova\b|titan",
 }
@@ -146,6 +147,8 @@ def shared_family(judge_models: Iterable[str], agent_models: Iterable[str]) -> F
     if shared := judges & agents:
         reading = f"Judge and agent are of one model family ({min(shared)}); models tend to favour their own."
         return Finding("family", "flagged", reading)
+    if unknown := (judges | agents) - _FAMILIES.keys():
+        return Finding("family", "unmeasured", f"The name {min(unknown)} does not tell a model's family.")
     return Finding("family", "ok", "Judge and agent are of different model families.")
 
 

@@ -230,3 +230,32 @@ def test_reports_keep_an_agents_text_as_text():
         ("no_error", "skipped"),
     ]
     assert suite[0][0].text.startswith("a|b <img src=x>")
+
+
+@pytest.mark.parametrize(
+    ("when", "gate"),
+    [
+        pytest.param({"check_failed": True}, "inconclusive", id="no longer called for"),
+        pytest.param({"service": "shop"}, "fail", id="no longer recognised"),
+    ],
+)
+@pytest.mark.parametrize("saved", [False, True], ids=["datasets", "saved"])
+def test_a_mended_case_has_not_lost_the_verdict_of_a_judge_of_failures(judge_server, when, gate, saved):
+    configure({"contains": "right"}, {"tone": {"when": when}}, judge=judge_server.settings)
+    sides = [
+        dataset("a.jsonl", rows(["bad", "right"], service="shop")),
+        dataset("b.jsonl", rows(["right"] * 2)),
+    ]
+    if saved:
+        sides = [dataset(f"{side}.out", [cli_json("eval", side)]) for side in sides]
+
+    assert cli_json("compare", *sides, exit_code=int(gate == "fail"))["gate"] == gate
+
+
+def test_a_request_that_names_a_case_is_redacted():
+    configure({"contains": "right"}, redact={"presets": ["email"]})
+    sides = [trace_file(f"{answer}.json", [("I am ann@example.com", answer)]) for answer in ("right", "bad")]
+
+    flipped = cli_json("compare", *sides)["evaluators"]["contains"]["worse"]
+
+    assert [flip["case"] for flip in flipped] == ["I am [email 1]"]

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from agentlens_otel import evaluate, evaluator
 from tests.support.needs import PROJECT
 from tests.support.offline import JUDGE, by_the_answer, cli, cli_json, configure, dataset, rows, trace_file
 
@@ -189,3 +191,19 @@ def test_the_example_suite_passes():
     done = subprocess.run([*COMMAND, PROJECT / "examples/offline/suite.yaml"], capture_output=True, text=True)
 
     assert "3 of 3 cases passed" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+def test_a_check_that_hangs_is_an_error(kind):
+    released = threading.Event()
+
+    async def waits(run, case):
+        await asyncio.Event().wait()
+
+    hangs = evaluator(waits if kind == "async" else lambda run, case: released.wait(), register=False)
+
+    [result] = evaluate(rows(["Hi"]), hangs, config={"limits": {"check_timeout": 0.01}}).results
+    released.set()
+
+    assert (result.outcome, result.case_id, result.version) == ("error", "c0", hangs.version)
+    assert "limits.check_timeout" in result.reason

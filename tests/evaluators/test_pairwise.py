@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from agentlens_otel import Case, JudgeCache, Run
+from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import MockLLM, PairwiseJudge
 from tests.support.replies import winner
 
@@ -75,3 +76,8 @@ def test_a_template_sees_both_orders():
 
 def test_two_runs_without_answers_are_an_error():
     assert PairwiseJudge("c").compare(Run(), Run("q")).to_eval_result().outcome == "error"
+
+
+def test_a_template_that_shows_one_side_is_refused():
+    with pytest.raises(InputError, match=r"\$output_1 but not \$output_2"):
+        PairwiseJudge("Better", template="$criteria $output_1")

@@ -30,7 +30,7 @@ def read(name, text, **options):
     return read_dataset(name, **options)
 
 
-@pytest.mark.parametrize("name", ["cases.jsonl", "cases.csv"])
+@pytest.mark.parametrize("name", ["cases.jsonl", "cases.json", "cases.csv", "cases.tsv"])
 def test_what_is_written_reads_back_the_same(name):
     write_dataset(name, [FULL])
 
@@ -131,3 +131,9 @@ def test_the_caller_chooses_the_required_columns():
     text = "id,input,human\n1,q,pass\n"
 
     assert read("d.csv", text, required=["human"]) == [Example(Case("1", "q"), Run("q"), {"human": "pass"})]
+
+
+def test_a_json_file_is_written_as_one_document():
+    write_dataset("cases.json", [FULL, FULL])
+
+    assert [row["id"] for row in json.loads(Path("cases.json").read_text("utf-8"))] == ["r-1", "r-1"]

@@ -151,3 +151,14 @@ def test_problems_come_together_with_their_lines(text, messages):
         evaluate(suite(text))
 
     assert [message for message in messages if message not in str(refusal.value)] == []
+
+
+def test_a_null_input_and_an_agent_without_spans_run_as_in_agentlens():
+    Path("s.yaml").write_text(
+        "{name: s, agent: 'builtins:repr', cases: [{id: a, input: null, evaluators: [{max_steps: 2}]}]}"
+    )
+
+    evaluation = evaluate("s.yaml")
+
+    assert (evaluation.passed, evaluation.cases[0].example.run.output) == (True, "None")
+    assert "is it instrumented?" in evaluation.notes[0]

@@ -112,6 +112,8 @@ def test_every_kind_of_judge_can_be_audited(runs, judge_server, spec):
         ("openai/claude-sonnet-4", "gpt-4o", "ok"),
         ("ollama/phi4", "llama3", "ok"),
         ("ollama/phi4", "phi4", "flagged"),
+        ("azure/our-deployment", "gpt-4o", "unmeasured"),
+        ("openai/ours", "ours", "flagged"),
     ],
 )
 def test_model_family(judge, agent, status):

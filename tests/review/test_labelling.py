@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -189,3 +190,25 @@ def test_a_batch_is_queued_redacted_and_kept_out_of_the_rates(store):
     assert label_some(10)["new"] == 3
     assert {(row["output"], row["expected"]) for row in read_rows()} == {("good [email 1]", "[email 2]")}
     assert (cli_json("report"), cli_json("calibrate")["n"]) == ([], 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "human", "encoding"),
+    [
+        pytest.param(["--evaluator", "honest"], "pass", "utf-8", id="the same runs for another judge"),
+        pytest.param([], "fail", "utf-8", id="corrected since the import"),
+        pytest.param([], "fail", "utf-16", id="saved so that it cannot be read"),
+    ],
+)
+def test_labels_on_runs_that_have_other_labels_are_not_overwritten(store, options, human, encoding):
+    for stored, result in store.fill(3, 0):
+        store.keep(stored, replace(result, evaluator="honest"))
+    label_some(3, lambda row: "pass", "--evaluator", "polite")
+    if options:
+        cli("review", "export", *options)
+    sheet = Path(write_rows([row | {"human": human} for row in read_rows()]))
+    sheet.write_text(sheet.read_text(), encoding)
+    filled = sheet.read_bytes()
+
+    assert "--out" in cli("review", "export", "--evaluator", "honest", exit_code=2).stderr
+    assert sheet.read_bytes() == filled

@@ -8,11 +8,21 @@ import pytest
 
 from agentlens_otel.config import load_config
 from agentlens_otel.evaluators import build_evaluators
-from agentlens_otel.model import EvalResult
+from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.review.status import is_calibrated
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.erasure import apply_retention
-from tests.support.judged_store import MIDNIGHT, cli, cli_json, configure, label_some, verdict
+from agentlens_otel.store.results import StoredRun
+from tests.support.judged_store import (
+    MIDNIGHT,
+    cli,
+    cli_json,
+    configure,
+    label_some,
+    read_rows,
+    verdict,
+    write_rows,
+)
 from tests.support.scripted_judge import Reply
 
 
@@ -123,6 +133,17 @@ def test_a_judge_that_refuses_every_call_is_an_error_and_stores_nothing(
     [
         pytest.param({"llm_rubric": {"criteria": "Polite", "min_score": 3}}, 5, 0.6, id="rubric"),
         pytest.param(
+            {
+                "llm_panel": {
+                    "judge": {"llm_rubric": {"criteria": "Polite", "min_score": 3}},
+                    "models": ["openai/a", "openai/b"],
+                }
+            },
+            5,
+            0.6,
+            id="panel",
+        ),
+        pytest.param(
             {"llm_criteria": {"criteria": ["Polite"], "scale": 10, "min_score": 2}}, 10, 0.8, id="1-10"
         ),
     ],
@@ -135,7 +156,7 @@ def test_scores_calibrate_a_graded_judge_and_pass_at_its_own_mark(store, judge_s
     [judge] = build_evaluators(load_config(), None)
     for grade in [1, 2, 3, 4, 5] * 2:
         stored = store.run(output=f"zgrade{grade}")
-        store.keep(stored, replace(judge.evaluate(stored.run), probability=1.0))
+        store.keep(stored, replace(judge.evaluate(stored.run), reason=None))
 
     label_some(10, lambda row: row["output"][-1])
 
@@ -148,3 +169,33 @@ def test_scores_calibrate_a_graded_judge_and_pass_at_its_own_mark(store, judge_s
     )
     assert cli_json("report")[0]["corrected_rate"]["estimate"] == pytest.approx(human_rate)
     assert cli_json("calibrate", "--dataset", "set.csv", "--db", "ci.db")["exact"] == 1
+
+
+def test_a_judge_that_fails_on_many_labelled_runs_is_not_ready(lenient_history, judge_server):
+    judge_server.script = lambda prompt: "no idea" if "Question 2" in prompt else fair(prompt)
+
+    figures = cli_json("calibrate", "--rescore", "--gate", exit_code=1)
+
+    assert (figures["kappa"], figures["ready"]) == (1, False)
+    assert "no verdict on 2 of 20 runs" in figures["verdict"]
+
+
+def test_an_expected_answer_added_to_a_saved_set_reaches_the_judge(lenient_history, judge_server):
+    cli("calibrate", "--version", "v1", "--save", "set.csv")
+    write_rows([row | {"expected": "zwanted"} for row in read_rows("set.csv")], "set.csv")
+
+    cli("calibrate", "--dataset", "set.csv")
+
+    assert ["zwanted" in prompt for prompt in judge_server.prompts] == [True] * 20
+
+
+def test_rejudging_matches_the_resource_and_says_what_a_condition_left_out(store, judge_server):
+    store.fill(3, 0)
+    run = Run("Hi", "Hello", trace_id="a" * 32, span_id="b" * 16)
+    stored = StoredRun(run, MIDNIGHT, resource={"region": "eu"})
+    store.results.add_run(stored)
+    store.keep(stored, EvalResult("polite", 1.0, True, version="v1"))
+    configure(judge_server, {"tone": {"when": {"attributes": {"region": "eu"}}}})
+
+    assert "leaves out 3 of the 4 stored runs" in cli("rejudge", "--dry-run").stderr
+    assert [(each["pass"], each["passed_over"]) for each in cli_json("rejudge")] == [(1, 3)]

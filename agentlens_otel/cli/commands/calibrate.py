@@ -68,7 +68,7 @@ def command(
         print_json(calibrated.to_json())
     else:
         show_calibration(sheet or f"{calibrated.evaluator}, version {calibrated.version}", calibrated)
-    if gate and not calibrated.calibration.agreement.ready:
+    if gate and not calibrated.calibration.ready:
         raise SystemExit(1)
 
 

@@ -45,6 +45,8 @@ def command(
             Rejudging(db, judge, window_between(since, until))
             for judge in configured_judges(config, db, evaluator)
         ]
+        for warning in filter(None, (each.warning for each in work)):
+            click.echo(warning, err=True)
         cost = total(each.cost() for each in work)
         if not agree_to_spend("Rejudging takes", cost, dry_run=dry_run, ask=not yes, as_json=as_json):
             return

@@ -10,9 +10,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, mode
 from agentlens_otel.config import Names, Share
 from agentlens_otel.evaluators.definition import Text
 from agentlens_otel.evaluators.judges.model_judge import ModelJudge, Task
-from agentlens_otel.evaluators.judges.overall import TOLERANCE, graded_task
+from agentlens_otel.evaluators.judges.overall import graded_task
 from agentlens_otel.evaluators.judges.prompting import prompt_text
 from agentlens_otel.evaluators.llm.replies import PASS_FAIL, Verdict
+from agentlens_otel.evaluators.scale import TOLERANCE, Scale
 from agentlens_otel.model import EvalResult
 from agentlens_otel.settings import Section
 from agentlens_otel.text import one_line
@@ -122,7 +123,7 @@ class LLMCriteria(ModelJudge):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        levels = {"min_score": [self._pass_mark]} | {
+        levels = {"min_score": [self.grading.min_score]} | {
             f"anchors of {c.label}": [*c.anchors] for c in self.criteria
         }
         for where, given in levels.items():
@@ -130,36 +131,31 @@ class LLMCriteria(ModelJudge):
                 raise self._refusal(f"{where}: must be on the scale, from 1 to {self.scale}")
 
     @property
-    def _pass_mark(self) -> float:
-        return self.scale * 0.8 if self.min_score is None else self.min_score
+    def grading(self) -> Scale:
+        return Scale.up_to(self.scale, self.min_score)
 
     @cached_property
     def _tasks(self) -> Sequence[Task]:
         return [graded_task(each.wording, self.scale, each.anchors) for each in self.criteria]
 
     def _passes(self, score: float) -> bool:
-        return 1 + score * (self.scale - 1) >= self._pass_mark - TOLERANCE
+        return self.grading.passes(self.grading.grade(score))
 
     def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
-        graded = list(zip(self.criteria, verdicts, strict=True))
-        found = {}
-        for each, (grade, reasoning) in graded:
-            share = (grade - 1) / (self.scale - 1)
-            found[each.label] = {
-                "score": share,
-                "passed": self._passes(share),
+        graded, scale = list(zip(self.criteria, verdicts, strict=True)), self.grading
+        found = {
+            each.label: {
+                "score": scale.score(grade),
+                "passed": scale.passes(grade),
                 "reason": reasoning,
                 "raw_score": grade,
             }
+            for each, (grade, reasoning) in graded
+        }
         total = sum(each.weight * verdict.value for each, verdict in graded)
         mean = round(total / sum(each.weight for each in self.criteria), 10)
-        score = (mean - 1) / (self.scale - 1)
-        passed = self._passes(score)
         grades = ", ".join(f"{each.label} {verdict.value}" for each, verdict in graded)
         weakest, lowest = min(graded, key=lambda pair: pair[1].value)
-        reason = (
-            f"judge score {mean:.3g}/{self.scale} ({'>=' if passed else '<'} {self._pass_mark:g}): "
-            f"{grades}. {weakest.label}: {lowest.reasoning}"
-        )
-        details = {"raw_score": mean, "scale": [1, self.scale], "criteria": found}
-        return EvalResult(self.name, score, passed, reason, details)
+        reason = f"{scale.headline(mean)}: {grades}. {weakest.label}: {lowest.reasoning}"
+        details = scale.details(mean) | {"criteria": found}
+        return EvalResult(self.name, scale.score(mean), scale.passes(mean), reason, details)

@@ -2,16 +2,17 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from agentlens_otel.config import DEFAULT_STORE, JudgeSettings
 from agentlens_otel.evaluators.background import wait_for
 from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.evaluators.concurrency import all_of
 from agentlens_otel.evaluators.definition import (
     INTERNAL,
     UNVERSIONED,
@@ -30,7 +31,6 @@ from agentlens_otel.evaluators.llm.spending import Spending
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.store.cache import JudgeCache
 
-T = TypeVar("T")
 SKIP_REASONS = {
     "no_content": "no content: the run has no request or answer to judge; is content capture on?",
     "no_answer": "no answer: the run ended without one",
@@ -65,15 +65,6 @@ class Task(NamedTuple):
     guide: str
     # Whether the guide holds the user's own words, and so must also go with the user's own template.
     own_guide: bool = False
-
-
-async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Let every call end before raising, so that the verdicts already paid for reach the cache."""
-    outcomes = await asyncio.gather(*work, return_exceptions=True)
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException):
-            raise outcome
-    return [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
 
 
 @dataclass(frozen=True, kw_only=True)

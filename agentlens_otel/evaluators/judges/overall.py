@@ -11,10 +11,8 @@ from agentlens_otel.evaluators.definition import Text
 from agentlens_otel.evaluators.judges.model_judge import Criteria, ModelJudge, Task
 from agentlens_otel.evaluators.judges.prompting import prompt_text
 from agentlens_otel.evaluators.llm.replies import PASS_FAIL, Verdict, graded
+from agentlens_otel.evaluators.scale import Scale
 from agentlens_otel.model import Case, EvalResult, Run
-
-# Means of scores land a rounding error under the mark that they equal.
-TOLERANCE = 1e-9
 
 
 def graded_task(criteria: str, points: int, anchors: Mapping[int, str] | None) -> Task:
@@ -70,16 +68,18 @@ class LLMRubric(ModelJudge):
     def _tasks(self) -> Sequence[Task]:
         return [graded_task(self.criteria, 5, self.anchors)]
 
+    @property
+    def grading(self) -> Scale:
+        return Scale(5, self.min_score)
+
     def _passes(self, score: float) -> bool:
-        return 1 + score * 4 >= self.min_score - TOLERANCE
+        return self.grading.passes(self.grading.grade(score))
 
     def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
-        ((grade, reasoning),) = verdicts
-        score = (grade - 1) / 4
-        passed = self._passes(score)
-        headline = f"judge score {grade}/5 ({'>=' if passed else '<'} {self.min_score:g})"
-        details = {"raw_score": grade, "scale": [1, 5], "reasoning": reasoning}
-        return EvalResult(self.name, score, passed, with_reasoning(headline, reasoning), details)
+        ((grade, reasoning),), scale = verdicts, self.grading
+        reason = with_reasoning(scale.headline(grade), reasoning)
+        details = scale.details(grade) | {"reasoning": reasoning}
+        return EvalResult(self.name, scale.score(grade), scale.passes(grade), reason, details)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from agentlens_otel.config import JudgeSettings
+from agentlens_otel.evaluators.concurrency import all_of
 from agentlens_otel.evaluators.definition import UNVERSIONED, Text, digest
 from agentlens_otel.evaluators.judges.model_judge import (
     Criteria,
     ModelJudge,
     RunJudge,
-    all_of,
     charged,
     is_client,
     joined,
@@ -22,6 +22,7 @@ from agentlens_otel.evaluators.judges.model_judge import (
 from agentlens_otel.evaluators.judges.overall import LLMRubric
 from agentlens_otel.evaluators.llm.caching import CacheChoice
 from agentlens_otel.evaluators.llm.spending import Spending
+from agentlens_otel.evaluators.scale import Scale
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.store.cache import JudgeCache
 
@@ -88,6 +89,10 @@ class LLMPanel(RunJudge):
         """A panel always has its models."""
         return self.version
 
+    @property
+    def grading(self) -> Scale | None:
+        return None if self.aggregate == "majority" else self._members[0].grading
+
     def prompt(self, run: Run, case: Case | None = None) -> str:
         return joined(member.prompt(run, case) for member in self._members)
 
@@ -123,8 +128,8 @@ class LLMPanel(RunJudge):
         else:
             score = self._combine(scores)
             passed = self.judge._passes(score)
-            if scale := voters[0].details.get("scale"):
-                details |= {"raw_score": scale[0] + score * (scale[1] - scale[0]), "scale": scale}
+            if scale := self.grading:
+                details |= scale.details(scale.grade(score))
         if "criteria" in voters[0].details:
             details["criteria"] = {
                 name: self._criterion([voter.details["criteria"][name] for voter in voters])

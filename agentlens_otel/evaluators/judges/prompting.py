@@ -32,6 +32,9 @@ def template_problem(template: str, variables: Collection[str]) -> str | None:
         if name not in variables:
             problem = unknown_name("variable", f"${name}", (f"${each}" for each in variables))
             return f"{problem} (write $$ for a dollar sign)"
+        other = name[:-1] + {"1": "2", "2": "1"}.get(name[-1], name[-1])
+        if other not in used:
+            return f"it shows ${name} but not ${other}, so the judge would see only one side"
     if not used:
         return "it is the text of the prompt, and uses none of " + ", ".join(f"${each}" for each in variables)
     return None
