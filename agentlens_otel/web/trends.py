@@ -30,7 +30,7 @@ class Trends:
     period_hours: int
     # The values seen in the window for the service, the agent and each dimension.
     values: Mapping[str, Sequence[str]]
-    # When each release of the chosen runs first appears.
+    # The start of the period in which each release of the chosen runs first appears.
     releases: Mapping[str, float]
 
     def of(self, evaluator: str, version: str = "") -> list[Trend]:
@@ -47,7 +47,7 @@ class Trends:
 
 
 def read_trends(db: Database, filters: Filters, now: float) -> Trends:
-    since = filters.window.since or min((each.first_seen for each in versions(db)), default=now)
+    since = max(filters.window.since or 0, min((each.first_seen for each in versions(db)), default=now))
     hours = (min(filters.window.until or now, now) - since) / HOUR
     period = next((each for each in _PERIOD_HOURS if hours / each <= _MOST_POINTS), _PERIOD_HOURS[-1])
     values: defaultdict[str, set[str]] = defaultdict(set)
@@ -63,7 +63,8 @@ def read_trends(db: Database, filters: Filters, now: float) -> Trends:
         if not is_wanted(part):
             return []
         if release := dict(part.dimensions).get("release"):
-            releases[release] = min(hour * HOUR, releases.get(release, hour * HOUR))
+            start = hour // period * period * HOUR
+            releases[release] = min(start, releases.get(release, start))
         return [None, hour // period]
 
     trends = [

@@ -40,7 +40,7 @@ _BEFORE_VERDICT = (
 
 class Stage(NamedTuple):
     name: str
-    count: float
+    amount: float
     # Of all runs; None for a stage that counts something else.
     share: float | None
     losses: Sequence[tuple[float, str, str]]

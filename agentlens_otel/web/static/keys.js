@@ -24,9 +24,14 @@ function press(control) {
   control.click();
 }
 
+// A key meant for the next run must not relabel this one while the next page loads.
+let isLeaving = false;
+addEventListener("submit", () => (isLeaving = true));
+addEventListener("pageshow", () => (isLeaving = false));
+
 let prefix = "";
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (isLeaving || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target.matches("select, input:not([type=checkbox])")) {
     if (event.key === "Escape") event.target.blur();
     return;
