@@ -100,9 +100,9 @@ def test_forget_leaves_nothing_in_any_file(judge_server, by):
 
         assert json.loads(result.stdout) == {"runs": 1, "cached_verdicts": 1, "spooled_traces": 1}
         assert [each.trace_id for each in serve.results()] == [other.id]
-        assert [
-            file.name for file in Path(".agentlens").iterdir() if b"secret" in file.read_bytes().lower()
-        ] == []
+        db = serve.receiver.store.db
+        assert [name for name in db.tables() if "secret" in str(db.query(f"SELECT * FROM {name}"))] == []
+        assert [file for file in Path().glob(".agentlens/*") if b"secret" in file.read_bytes().lower()] == []
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ _IDLE_SECONDS = 30
 _RETRY_SECONDS = 0.25
 _CONNECT_SECONDS = 2
 # The URL may set each of these. Left to the system, a server that has vanished is noticed after many minutes.
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "application_name": "agentlens-otel",
     "connect_timeout": _CONNECT_SECONDS,
     "keepalives_idle": 2,

@@ -43,12 +43,11 @@ class OwnServer:
 
     password = "s3cret-Passw0rd"
 
-    def __init__(self, *settings):
+    def __init__(self):
         installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         self._programs = (installed[-1] if installed else Path(needs.program("initdb"))).parent
         # PostgreSQL refuses to run as root.
         self._user = "postgres" if os.geteuid() == 0 else None
-        self._settings = settings
         self.port = free_port()
         self.url = f"postgresql://postgres:{self.password}@127.0.0.1:{self.port}/postgres"
 
@@ -66,7 +65,7 @@ class OwnServer:
         return self
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k {self._folder} {' '.join(self._settings)}"
+        options = f"-h 127.0.0.1 -p {self.port} -k {self._folder}"
         self._run("pg_ctl", "-l", "log", "-w", "-o", options, "start")
 
     def stop(self, mode="fast"):
