@@ -34,7 +34,8 @@ def forget(
         erase_runs(db, runs)
         traces = {*spooled, *(trace_id for trace_id, _ in runs)}
         Feedbacks(db).erase_traces(traces.union(values) if subject == "trace_id" else traces)
-        SearchIndex(db).purge()
+        if compact:
+            SearchIndex(db).purge()
         verdicts = 0
         for each in databases:
             erase_unsent(each, traces)
