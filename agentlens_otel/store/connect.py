@@ -34,6 +34,9 @@ def connect(location: str | os.PathLike[str], *, create: bool = True, lazy: bool
         raise _no_store(location)
     database = SqliteDatabase(location)
     database.migrate()
+    if lazy:
+        # These callers write, and a read-only file is no outage that will pass.
+        database.require_writable()
     return database
 
 

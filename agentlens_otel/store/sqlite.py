@@ -135,6 +135,18 @@ class SqliteDatabase(Database):
                 self._writing_thread = None
             self._writer.lock.release()
 
+    def require_writable(self) -> None:
+        """Never waits: a store that is locked only has another writer."""
+        with self._writer.lock:
+            connection = self._open(self._writer)
+            try:
+                connection.executescript("PRAGMA busy_timeout=0; DELETE FROM migrations WHERE 0")
+            except sqlite3.Error as error:
+                if "locked" not in str(error):
+                    raise self._failure(error) from error
+            finally:
+                connection.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
+
     def lock(self, name: str) -> None:
         """A SQLite write transaction already keeps out every other."""
 
