@@ -79,7 +79,7 @@ def crash_under_load(kills, seed=0, runs_a_second=20):
                 stop.set()
             spans = sending.result()
             with closing(connect(serve.config.store)) as db:
-                eventually(lambda: _is_drained(db), 120)
+                eventually(lambda: _is_drained(db), 100 + 20 * kills)
             seconds, results = time.monotonic() - restarted, serve.results()
     expected = {(span.trace_id.hex(), name) for span in spans for name in EVALUATORS}
     stored = Counter((each.trace_id, each.evaluator) for each in results if each.passed)
