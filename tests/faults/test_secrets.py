@@ -173,14 +173,15 @@ def test_no_key_or_token_reaches_the_log_a_page_a_span_or_the_store(backend, jud
     }
     signed = {"Authorization": "Bearer hush-agentlens_token"}
     start = "POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer hush-agentlens_token"
+    start += "\r\nContent-Type: application/json"
     with ServeProcess(settings) as serve:
         serve.request(
             "POST", "/v1/traces", otlp_request(distinct_runs(2)).SerializeToString(), PROTOBUF | signed
         )
         for broken in (
             start.replace("Authorization:", "Authorization :") + "\r\n\r\n",
-            f"{start}\r\nContent-Type: application/json\r\nContent-Length: 99\r\n\r\n{{",
-            f"{start}\r\nContent-Type: application/json\r\nContent-Encoding: gzip\r\nContent-Length: 4\r\n\r\njunk",
+            f"{start}\r\nContent-Length: 99\r\n\r\n{{",
+            f"{start}\r\nContent-Encoding: gzip\r\nContent-Length: 4\r\n\r\njunk",
         ):
             with socket.create_connection(("127.0.0.1", int(serve.url.rpartition(":")[2]))) as connection:
                 connection.sendall(broken.encode())

@@ -53,10 +53,11 @@ def test_a_full_disk_refuses_spans_and_loses_none_that_was_acknowledged():
 
 def test_a_locked_store_refuses_spans_until_it_is_free():
     with Serve(CHECK) as serve, closing(sqlite3.connect(DEFAULT_STORE, isolation_level=None)) as other:
-        serve.send(before := distinct_runs(1))
+        before, during = distinct_runs(1), distinct_runs(1)
+        serve.send(before)
         other.execute("BEGIN IMMEDIATE")
 
-        assert serve.post_spans(during := distinct_runs(1)).status == 503
+        assert serve.post_spans(during).status == 503
         assert serve.metric("agentlens_requests_refused_total", reason="store") == 1
 
         other.execute("ROLLBACK")

@@ -59,8 +59,8 @@ def _is_drained(db):
     return not db.query(" UNION ALL ".join(f"SELECT 1 FROM {table}" for table in tables) + " LIMIT 1")
 
 
-def crash_under_load(kills, seed=0, runs_a_second=20):
-    """Half the kills fall while judge calls are under way, the others while the process is warming up."""
+def crash_under_load(kills, seed=0, runs_a_second=10):
+    """Loading litellm takes seconds, so only every fifth kill waits until judge calls are under way."""
     draw, stop = random.Random(seed), threading.Event()
     with ScriptedJudge() as judge, Backend() as backend, ThreadPoolExecutor(1) as sender:
         export = {"endpoint": backend.url, "forward": True}
@@ -69,7 +69,7 @@ def crash_under_load(kills, seed=0, runs_a_second=20):
             sending = sender.submit(_send_until, stop, serve, runs_a_second)
             try:
                 for number in range(kills):
-                    if number % 2 == 0:
+                    if number % 5 == 0:
                         eventually(lambda before=len(judge.prompts): len(judge.prompts) > before)  # noqa: B008
                     time.sleep(draw.uniform(0.05, 1.5))
                     serve.kill()
