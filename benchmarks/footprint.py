@@ -1,4 +1,4 @@
-"""The receiver's start-up and memory, and with --mlflow the same for MLflow's OTLP server, and its CPU a span.
+"""The receiver's start-up and memory. With --mlflow, also those of MLflow's OTLP server, and its CPU.
 
 python -m benchmarks.footprint [--mlflow PATH_TO_THE_MLFLOW_COMMAND]
 """
@@ -60,11 +60,9 @@ def mlflow(command: str) -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+    arguments = f"--backend-store-uri sqlite:///mlflow.db --host 127.0.0.1 --port {port} --workers 1"
     server = subprocess.Popen(
-        [
-            command,
-            *f"server --backend-store-uri sqlite:///mlflow.db --host 127.0.0.1 --port {port} --workers 1".split(),
-        ],
+        [command, "server", *arguments.split()],
         env=os.environ | quiet | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -81,7 +79,8 @@ def mlflow(command: str) -> None:
         os.killpg(server.pid, signal.SIGTERM)
         server.wait()
     print(
-        f"MLflow: start-up {start_up:.1f} CPU-seconds, {memory:.0f} MB, {used / floor(bodies):.0f} times the floor"
+        f"MLflow: start-up {start_up:.1f} CPU-seconds, {memory:.0f} MB, "
+        f"{used / floor(bodies):.0f} times the floor"
     )
 
 

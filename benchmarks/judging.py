@@ -78,7 +78,8 @@ def cpu_per_run() -> None:
     bare, ours, memory = zip(*rounds, strict=True)
     ratio = median(b / a for a, b in zip(bare, ours, strict=True))
     print(
-        f"CPU a judged run: bare litellm {median(bare) * 1e3:.1f} ms, ours {median(ours) * 1e3:.1f} ms, ratio {ratio:.2f}"
+        f"CPU a judged run: bare litellm {median(bare) * 1e3:.1f} ms, "
+        f"ours {median(ours) * 1e3:.1f} ms, ratio {ratio:.2f}"
     )
     print(f"Peak memory with litellm loaded: {max(memory):.0f} MB")
 
@@ -132,8 +133,8 @@ def delay_to_verdict() -> None:
             eventually(lambda: sent.keys() <= exported.keys())
     extra = [exported[trace_id] - at - SETTLE - JUDGE_LATENCY for trace_id, at in sent.items()]
     print(
-        f"Delay beyond settle and the judge, at {pace * 512:.0f} spans a second (half of peak), {len(extra)} runs: "
-        f"median {median(extra):.2f} s, 99th percentile {quantiles(extra, n=100)[98]:.2f} s"
+        f"Delay beyond settle and the judge, at {pace * 512:.0f} spans a second (half of peak), "
+        f"{len(extra)} runs: median {median(extra):.2f} s, 99th percentile {quantiles(extra, n=100)[98]:.2f} s"
     )
 
 

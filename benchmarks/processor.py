@@ -79,7 +79,8 @@ def main() -> None:
         batch, ours = ([each[side][index] for each in rounds] for side in (0, 1))
         ratio = median(b / a for a, b in zip(batch, ours, strict=True))
         print(
-            f"{title}: BatchSpanProcessor {median(batch):.2f} µs, ours {median(ours):.2f} µs, ratio {ratio:.2f}"
+            f"{title}: BatchSpanProcessor {median(batch):.2f} µs, "
+            f"ours {median(ours):.2f} µs, ratio {ratio:.2f}"
         )
 
 

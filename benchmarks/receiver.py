@@ -17,6 +17,8 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from agentlens_otel.emit.senders import grpc_service
+from agentlens_otel.store.connect import connect
+from agentlens_otel.store.spool import Spool
 from benchmarks import workload
 from benchmarks.harness import ONE_CHECK, cpu_seconds, memory_mb, post_all, scratch, wait_until_assembled
 from tests.support.serve import ServeProcess
@@ -72,7 +74,7 @@ def send(variant: str, serve: ServeProcess, bodies: list[bytes]) -> None:
 
 
 def receiver(variant: str, bodies: list[bytes], runs: int) -> tuple[float, float]:
-    """CPU seconds from the first request until every run is handled and its spans deleted, and peak memory."""
+    """CPU seconds until every run is handled and its spans are deleted, and peak memory."""
     settings = ONE_CHECK | {"assembly": {"settle": 1}, "store": f"{uuid.uuid4()}/agentlens.db"}
     if variant == "default-checks":
         del settings["evaluators"]
@@ -87,9 +89,6 @@ def receiver(variant: str, bodies: list[bytes], runs: int) -> tuple[float, float
 
 def expiry(path: str) -> float:
     """The receiver deletes handled spans ten minutes later. That is run here, at once, and added."""
-    from agentlens_otel.store.connect import connect
-    from agentlens_otel.store.spool import Spool
-
     spool, start = Spool(connect(path)), time.process_time()
     while spool.expire(float("inf")):
         pass
@@ -99,7 +98,8 @@ def expiry(path: str) -> float:
 
 def main(variants: list[str]) -> None:
     print(
-        f"{'variant':15} {'floor µs/span':>14} {'receiver µs/span':>17} {'ratio':>6} {'range':>10} {'peak MB':>8}"
+        f"{'variant':15} {'floor µs/span':>14} {'receiver µs/span':>17} {'ratio':>6}"
+        f" {'range':>10} {'peak MB':>8}"
     )
     for variant in variants:
         traces, size, mixed = VARIANTS[variant]
@@ -115,8 +115,8 @@ def main(variants: list[str]) -> None:
             1e6 / traces / workload.SPANS_PER_TRACE,
         )
         print(
-            f"{variant:15} {median(floors) * micros:14.1f} {median(used) * micros:17.1f} {median(ratios):6.1f}"
-            f" {f'{min(ratios):.1f}-{max(ratios):.1f}':>10} {max(memory):8.0f}",
+            f"{variant:15} {median(floors) * micros:14.1f} {median(used) * micros:17.1f}"
+            f" {median(ratios):6.1f} {f'{min(ratios):.1f}-{max(ratios):.1f}':>10} {max(memory):8.0f}",
             flush=True,
         )
 

@@ -39,16 +39,6 @@ def complete_part(db: Database, window: Window) -> Window:
     return Window(max(window.since or 0, hour * HOUR), window.until) if kept < (counted or 0) else window
 
 
-def labelled_runs(db: Database) -> set[RunKey]:
-    return {(trace_id, span_id) for trace_id, span_id in db.query("SELECT trace_id, span_id FROM labels")}
-
-
-def queued_runs(db: Database) -> set[RunKey]:
-    """The runs that wait for a label."""
-    rows = db.query(f"SELECT trace_id, span_id FROM draws WHERE NOT {_ANSWERED}")
-    return {(trace_id, span_id) for trace_id, span_id in rows}
-
-
 def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:
     """Remove these runs' labels, draws and cases."""
     with db.transaction():

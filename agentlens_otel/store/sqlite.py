@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import sqlite_utils
-
 from agentlens_otel.errors import StoreError
 from agentlens_otel.store.database import Database, Row
 
@@ -78,7 +76,13 @@ class SqliteDatabase(Database):
         while True:
             try:
                 with self._writer.lock:
-                    return sqlite_utils.Database(self._open(self._writer), execute_plugins=False).enable_wal()
+                    connection = self._open(self._writer)
+                    if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+                        # Imported only for a new file, because it loads numpy.
+                        import sqlite_utils
+
+                        sqlite_utils.Database(connection, execute_plugins=False).enable_wal()
+                    return
             except sqlite3.Error as error:
                 if "locked" not in str(error) or time.monotonic() > deadline:
                     raise self._failure(error) from error

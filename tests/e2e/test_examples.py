@@ -105,8 +105,17 @@ def test_the_demo_with_a_judge(openai, judge_server):
 def test_a_real_model_judges_a_run():
     """Plumbing only: a model this small is no judge, so nothing is claimed about its verdict."""
     api_base = setting("TEST_LLM_URL", "a llama.cpp server with a model called smol")
-    evaluators = [{"llm_pass_fail": {"criteria": "Names an amount", "max_tokens": 600}}]
-    judge = {"model": "openai/smol", "api_base": api_base, "timeout": 280}
+    # Left to itself, this model reasons in circles until its tokens run out.
+    fields = {
+        "reasoning": {"type": "string", "minLength": 1, "maxLength": 80},
+        "verdict": {"enum": ["pass", "fail"]},
+    }
+    schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    params = {
+        "response_format": {"type": "json_schema", "json_schema": {"name": "verdict", "schema": schema}}
+    }
+    evaluators = [{"llm_pass_fail": {"criteria": "Names an amount", "max_tokens": 300}}]
+    judge = {"model": "openai/smol", "api_base": api_base, "timeout": 500, "params": params}
     with ServeProcess({"judge": judge, "evaluators": evaluators}) as serve:
         run(sys.executable, PROJECT / "examples/to_receiver.py", OTEL_EXPORTER_OTLP_ENDPOINT=serve.url)
         [result] = eventually(serve.results, timeout=580)

@@ -9,8 +9,17 @@ from agentlens_otel.review.batch import spot_check_batch
 from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.review.standing import SpotCheck
 from agentlens_otel.review.status import is_calibrated
-from agentlens_otel.store.labels import erase_runs, labelled_runs, queued_runs
+from agentlens_otel.store.labels import erase_runs
 from tests.support.judged_store import MIDNIGHT, cli, cli_json, label_some, read_rows, write_rows
+
+
+def labelled_runs(db):
+    return set(db.query("SELECT trace_id, span_id FROM labels"))
+
+
+def queued_runs(db):
+    answered = db.query("SELECT trace_id, span_id FROM labels WHERE picked_by = 'queue'")
+    return set(db.query("SELECT trace_id, span_id FROM draws")) - set(answered)
 
 
 def test_the_sheet_is_blind_shuffled_and_safe_to_open(store):
