@@ -134,7 +134,8 @@ def delay_to_verdict() -> None:
     extra = [exported[trace_id] - at - SETTLE - JUDGE_LATENCY for trace_id, at in sent.items()]
     print(
         f"Delay beyond settle and the judge, at {pace * 512:.0f} spans a second (half of peak), "
-        f"{len(extra)} runs: median {median(extra):.2f} s, 99th percentile {quantiles(extra, n=100)[98]:.2f} s"
+        f"{len(extra)} runs: median {median(extra):.2f} s, "
+        f"99th percentile {quantiles(extra, n=100)[98]:.2f} s"
     )
 
 

@@ -11,9 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from agentlens_otel.emit.records import add_attributes
 
 SPANS_PER_TRACE = 8
-_WORDS = (
-    "order refund parcel lamp teapot delivery invoice blanket address return warranty colour size".split()
-)  # noqa: SIM905
+_WORDS = ("order", "refund", "parcel", "lamp", "teapot", "delivery", "invoice", "blanket", "address", "size")
 
 
 def _text(draw: random.Random, words: int) -> str:

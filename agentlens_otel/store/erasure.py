@@ -25,7 +25,7 @@ _CONTENT_LENGTH = {
 
 
 def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:
-    """With their results, labels, marks, feedback and indexed words. A job whose run is gone ends by itself."""
+    """With all that is stored about them. A job whose run is gone ends by itself."""
     with db.transaction():
         # The indexer, and other erasers, lock these rows in another order.
         db.lock("search index")

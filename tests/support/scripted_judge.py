@@ -55,10 +55,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def handle(self):
-        with suppress(ConnectionError):  # the client was killed
-            super().handle()
-
     def log_message(self, *args):
         pass
 
