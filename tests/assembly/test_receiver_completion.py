@@ -167,6 +167,7 @@ def test_a_trace_whose_other_spans_were_filtered_out(serve):
     assert judged(serve) == finally_judged(serve) == [WHOLE]
 
 
+@pytest.mark.sqlite_only  # Procrastinate times retries by the server's clock
 def test_a_judge_that_answers_429_for_a_while(serve, judge_server):
     limited = Reply("slow down", status=429, headers={"Retry-After": "120"})
     judge_server.script = lambda prompt: limited if len(judge_server.prompts) <= 5 else approve(prompt)
