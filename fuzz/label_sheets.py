@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import atheris
+import scipy.stats  # noqa: F401 - imported at first use, it would look like a hang
 
 from fuzz.harness import Draw, fuzz, words_in
 
