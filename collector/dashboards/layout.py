@@ -8,7 +8,7 @@ from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from collector.dashboards.promql import SERVICE, series
+from collector.dashboards.promql import INSTRUMENT, SERVICE, series
 
 PROMETHEUS = styles.DataSourceRef(type_val="prometheus", uid="${datasource}")
 PERCENT = "percentunit"
@@ -93,7 +93,8 @@ def inbox(*labels: str, outcome: str = "fail", source: str = "__field.labels") -
 
 
 def judge_page(source: str = "__field.labels") -> dashboard.DashboardLink:
-    return page("Open the judge page", f"/judge?evaluator=${{{source}.evaluator:percentencode}}")
+    query = "&".join(f"{label}=${{{source}.{label}:percentencode}}" for label in INSTRUMENT)
+    return page("Open the judge page", f"/judge?{query}")
 
 
 def targets(queries: Queries) -> list[prometheus.Dataquery]:

@@ -74,7 +74,7 @@ def _mean_score() -> timeseries.Panel:
 def _criteria() -> timeseries.Panel:
     rate = promql.share("pass", "criteria_weighted_total", *_CHOSEN, by=(*INSTRUMENT, "criterion"))
     panel = graph("Pass rate by criterion", _WEIGHTED, {"{{criterion}}: " + _NAME: rate}, unit=PERCENT)
-    return panel.no_value("No judge has several criteria").data_links([inbox(*INSTRUMENT)])
+    return panel.no_value("No judge has several criteria").data_links([inbox(*INSTRUMENT, "criterion")])
 
 
 def _weighted() -> timeseries.Panel:

@@ -96,4 +96,4 @@ groups:
             urlquery $labels.evaluator }}&version={{ urlquery $labels.version }}&since=7d
           page: >-
             {{ or $externalLabels.agentlens_url "http://localhost:4318" }}/judge?evaluator={{
-            urlquery $labels.evaluator }}
+            urlquery $labels.evaluator }}&version={{ urlquery $labels.version }}

@@ -164,4 +164,4 @@ tests:
               summary: polite does not agree with people well enough to gate on
               description: Read the disagreements on the judge page, and sharpen the criteria.
               inbox: http://localhost:4318/?evaluator=polite&version=new&since=7d
-              page: http://localhost:4318/judge?evaluator=polite
+              page: http://localhost:4318/judge?evaluator=polite&version=new
