@@ -1,10 +1,9 @@
 """End users' feedback: reading what a backend posts, and judging the runs that users complain of."""
 
+import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-
-import orjson
 
 from agentlens_otel.assembly.spooled import TOMBSTONE_SECONDS
 from agentlens_otel.errors import InputError
@@ -14,7 +13,8 @@ from agentlens_otel.store.feedback import Feedback, Feedbacks, Thumb
 from agentlens_otel.text import storable
 
 COMMENT_CHARACTERS = 10_000
-_THUMB_KEYS = ("thumb", "thumbs", "rating", "value", "score", "feedback")
+_COMMENT_KEYS = ("comment", "comments", "text", "message")
+_THUMB_KEYS = ("thumb", "thumbs", "vote", "rating", "value", "score", "feedback", "thumbsup", "thumbup")
 _THUMBS: dict[Thumb, set[str]] = {
     "up": {"up", "thumbsup", "thumbup", "👍", "positive", "good", "like", "true", "1", "+1"},
     "down": {"down", "thumbsdown", "thumbdown", "👎", "negative", "bad", "dislike", "false", "0", "-1"},
@@ -26,19 +26,23 @@ _RUNS_A_COMPLAINT = 20
 
 def read_feedback(body: bytes, redactor: Redactor, now: float) -> Feedback:
     try:
-        document = orjson.loads(body)
-    except orjson.JSONDecodeError:
+        # Not orjson, which refuses the half of an emoji that JavaScript leaves when it shortens a comment.
+        document = json.loads(body)
+    except (ValueError, RecursionError):
         document = None
     if not isinstance(document, dict):
         raise InputError('send a JSON object such as {"trace_id": "...", "thumb": "down", "comment": "..."}')
     given = {_squeezed(key): value for key, value in document.items() if value not in (None, "")}
-    comment = given.get("comment", "")
+    comment = next((given[key] for key in _COMMENT_KEYS if key in given), "")
     if not isinstance(comment, str) or len(comment) > COMMENT_CHARACTERS:
         raise InputError(f"comment must be text of at most {COMMENT_CHARACTERS:,} characters")
+    trace_id = _hex_id("trace_id", given.get("traceid"), 32)
+    if not int(trace_id, 16):
+        raise InputError("trace_id is all zeros: it was read where no span was active")
     return Feedback(
-        _hex_id("trace_id", given.get("traceid"), 32),
+        trace_id,
         _hex_id("span_id", given["spanid"], 16) if "spanid" in given else "",
-        _thumb(next((given[key] for key in _THUMB_KEYS if key in given), None)),
+        _thumb(given),
         redactor.run(Run(input=storable(comment.strip()))).input or None,
         now,
     )
@@ -56,8 +60,11 @@ def _hex_id(name: str, given: Any, digits: int) -> str:
     return text
 
 
-def _thumb(given: Any) -> Thumb:
-    spelling = _squeezed(str(given)).removesuffix(".0")
+def _thumb(given: Mapping[str, Any]) -> Thumb:
+    if given.get("thumbsdown") is True:
+        return "down"
+    value = next((given[key] for key in _THUMB_KEYS if key in given), None)
+    spelling = _squeezed(str(value)).removesuffix(".0") if isinstance(value, str | int | float) else ""
     for thumb, spellings in _THUMBS.items():
         if spelling in spellings:
             return thumb

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-import re
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Any
 
 import click
+
+from agentlens_otel.errors import InputError
+from agentlens_otel.moments import read_moment
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
@@ -32,15 +33,12 @@ def with_config(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Moment(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    """An age such as `7d`, or an ISO date or time (UTC unless it says otherwise), as Unix seconds."""
+    """An age or a date, as Unix seconds."""
 
     name = "age_or_date"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", value.strip().lower()):
-            return time.time() - float(age[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[age[2]]
         try:
-            moment = datetime.fromisoformat(value)
-        except ValueError:
-            self.fail(f"{value!r} is neither an age (90m, 24h, 7d) nor a date (2026-12-01)", param, ctx)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            return read_moment(value, time.time())
+        except InputError as error:
+            self.fail(str(error), param, ctx)

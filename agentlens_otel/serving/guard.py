@@ -65,8 +65,15 @@ class Guard:
             return web.Response(status=403, text="Changes must come from these pages themselves.\n")
         if is_signing_in:
             return await self._sign_in(request)
+        if request.path == _SIGN_IN:
+            # A mistyped token leaves this address in the browser, to be reloaded or bookmarked.
+            return web.Response(status=303, headers={"Location": "/"})
         try:
             return await handler(request)
+        except web.HTTPMethodNotAllowed as error:
+            response = html(request, problem(405, "That did not work", "Use the buttons on the pages."))
+            response.headers["Allow"] = error.headers["Allow"]
+            return response
         except web.HTTPNotFound:
             return html(request, problem(404, "There is no such page", "A run is at /runs/<trace_id>."))
 

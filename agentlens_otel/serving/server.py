@@ -69,6 +69,12 @@ def _add_receiver_routes(app: web.Application, receiver: Receiver, page: Prometh
         body = await asyncio.to_thread(page.render)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
+    async def count_unauthorised(request: web.Request, response: web.StreamResponse) -> None:
+        """The guard turns these away before they reach the routes that count other refusals."""
+        if response.status == 401 and request.path in ("/v1/traces", "/v1/logs"):
+            receiver.ingest.refused("unauthorised")
+
+    app.on_response_prepare.append(count_unauthorised)
     add_otlp_routes(app, receiver.ingest)
     app.router.add_get("/healthz", health)
     app.router.add_get("/metrics", metrics)

@@ -1,13 +1,15 @@
 """Reading a page's filters from its URL, as people and Grafana write them."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from difflib import get_close_matches
+from itertools import islice
 from typing import Self
 
+from agentlens_otel.emit.metrics import OTHER
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import OUTCOMES
+from agentlens_otel.moments import read_moment
 from agentlens_otel.settings import unknown_name
 from agentlens_otel.store.inbox import FEEDBACK, STATES, Wanted
 from agentlens_otel.store.windows import Window
@@ -22,7 +24,8 @@ AGES = {
     "30d": "Last 30 days",
     "all": "All time",
 }
-_NO_FILTER = {"", ".*", "All", "$__all"}
+# OTHER stands in the metrics for many values, and no stored run has it.
+_NO_FILTER = {"", ".*", "All", "$__all", OTHER}
 _CHOICES: dict[str, Collection[str]] = {
     "outcome": (*OUTCOMES, "any"),
     "feedback": FEEDBACK,
@@ -42,9 +45,8 @@ _FIELDS = (
     "to",
     *_CHOICES,
 )
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "M": 30 * 86400, "y": 365 * 86400}
-_YEAR_3000 = 32_503_680_000
 _LONGEST_VALUE = 300
+_MOST_FIELDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +106,16 @@ class Filters:
         )
 
 
+def misspelt_filters(visit: Visit, dimensions: Collection[str]) -> list[str]:
+    """A message for each. Other unknown fields are no mistake: links pick them up on their way."""
+    known = (*_FIELDS, *dimensions, "page")
+    return [
+        unknown_name("filter", one_line(name, 40), known)
+        for name in islice(visit.fields, _MOST_FIELDS)
+        if name not in known and get_close_matches(name.lower(), known, cutoff=0.8)
+    ]
+
+
 def _value(name: str, text: str) -> str:
     if name == "q":
         return text
@@ -130,21 +142,7 @@ def _window(given: Mapping[str, str], now: float) -> Window:
 
 
 def _moment(name: str, text: str, now: float) -> float:
-    if text == "now":
-        return now
-    if age := re.fullmatch(r"(?:now-)?([0-9]+(?:\.[0-9]+)?) ?([smhdwMy]|[SHDWY])", text):
-        return max(0.0, now - float(age[1]) * (_SECONDS.get(age[2]) or _SECONDS[age[2].lower()]))
     try:
-        if text.isdecimal() and name != "since":
-            seconds = int(text) / 1000
-        else:
-            moment = datetime.fromisoformat(text)
-            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        seconds = -1
-    if not 0 <= seconds < _YEAR_3000:
-        epoch = "" if name == "since" else ", milliseconds since 1970"
-        raise InputError(
-            f"{name} must be an age (24h, 7d){epoch} or a date (2026-12-01), not {one_line(text, 40)!r}"
-        )
-    return seconds
+        return read_moment(text, now, milliseconds=name != "since")
+    except InputError as error:
+        raise InputError(f"{name} {error}") from None

@@ -54,6 +54,8 @@ def bounds(rate: Interval) -> str:
 
 
 def dollars(amount: float) -> str:
+    """Sums of floats leave specks, of either sign."""
+    amount = max(0.0, round(amount, 9))
     return f"${amount:,.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 

@@ -129,7 +129,10 @@ def test_signing_in_and_clearing_the_inbox_by_keyboard(page, monkeypatch):
         expect(page.locator(".title")).to_have_text(["<img src=x onerror=alert(1)>", "third"])
         expect(page.locator(".title").last).to_be_focused()
 
-        with page.expect_navigation():
-            page.select_option("[name=service]", "search")
+        # The first arrow opens the list, and nothing is chosen before Enter.
+        page.focus("[name=service]")
+        page.keyboard.press("ArrowDown")
+        expect(page.locator("[name=service]:open")).to_have_value("shop")
+        go(page, "ArrowUp", "Enter")
         expect(page.locator(".title")).to_have_text(["elsewhere"])
         assert page.url == f"{ui.url}/?service=search&since=7d"

@@ -28,11 +28,21 @@ def settings(judge_server):
         pytest.param({"trace_id": TRACE, "thumb": False}, "down", id="boolean"),
         pytest.param({"trace_id": TRACE, "rating": -1}, "down", id="number"),
         pytest.param({"trace_id": f"0x{TRACE}", "thumb": "👍"}, "up", id="as Python prints an id"),
+        pytest.param({"trace_id": TRACE, "thumbs_up": False}, "down", id="not up"),
+        pytest.param({"trace_id": TRACE, "thumbsDown": True}, "down", id="down as a flag"),
+        pytest.param({"trace_id": TRACE, "thumb": "up", "comment": "a\ud83d"}, "up", id="half an emoji"),
     ],
 )
 def test_spellings(ui, document, thumb):
     assert ui.request("POST", "/v1/feedback", json.dumps(document)).status == 200
     assert [each.thumb for each in Feedbacks(ui.store.db).of_trace(TRACE)] == [thumb]
+
+
+@pytest.mark.parametrize("key", ["comment", "Comments", "text", "message"])
+def test_a_comment_is_kept_under_its_usual_names(ui, key):
+    ui.feedback(TRACE, "down", **{key: "Wrong amount"})
+
+    assert [each.comment for each in Feedbacks(ui.store.db).of_trace(TRACE)] == ["Wrong amount"]
 
 
 @pytest.mark.parametrize(
@@ -41,6 +51,7 @@ def test_spellings(ui, document, thumb):
         pytest.param("thumb=down", 400, "JSON object", id="not JSON"),
         pytest.param("[" * 100_000, 400, "JSON object", id="deep"),
         pytest.param({"trace_id": "8841"}, 400, "trace_id must be", id="short id"),
+        pytest.param({"trace_id": "0" * 32}, 400, "no span was active", id="the invalid id"),
         pytest.param({"span_id": 7}, 400, "span_id must be", id="span id"),
         pytest.param({"thumb": 3}, 400, "thumb must be", id="stars"),
         pytest.param({"comment": "x" * 10_001}, 400, "at most 10,000", id="long comment"),

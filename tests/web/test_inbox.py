@@ -50,6 +50,7 @@ def test_failed_runs_come_worst_first_and_link_to_their_page(ui):
         pytest.param(f"from={MIDNIGHT_MS - 3 * DAY * 1000}&to={MIDNIGHT_MS}", "b", id="milliseconds"),
         pytest.param("from=now-6h&to=now", "a", id="Grafana's relative time"),
         pytest.param("service=.*&agent=All&release=$__all&version=&orgId=1", "ab", id="Grafana's no filter"),
+        pytest.param("service=__other__", "ab", id="the metrics' name for values past their cap"),
         pytest.param("service=%00%27--", "", id="a value that no engine stores"),
     ],
 )
@@ -81,6 +82,13 @@ def test_a_misspelt_value_gets_the_nearest_one(ui):
     ui.add("a")
 
     assert "did you mean 'polite'?" in ui.read("/?evaluator=polit")
+
+
+def test_a_misspelt_filter_is_pointed_out(ui):
+    ui.add("a")
+
+    assert "unknown filter 'servce'; did you mean 'service'?" in ui.read("/?servce=search")
+    assert "ignored" not in ui.read("/?orgId=1&utm_source=chat&release=&page=1")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ import threading
 
 import pytest
 
+from agentlens_otel.config import parse_config
 from agentlens_otel.model import EvalResult, Message, ToolCall
+from agentlens_otel.reporting.alarms import Alarms
 from agentlens_otel.review.audit import Audit
 from agentlens_otel.store.audits import put_audit
 from agentlens_otel.store.health import Health
@@ -12,6 +14,7 @@ from agentlens_otel.store.ledger import Ledger
 from agentlens_otel.trust.bias import Finding
 from agentlens_otel.trust.intervals import Interval
 from agentlens_otel.web.pages import status
+from agentlens_otel.web.rendering import dollars
 from tests.support.judged_store import MIDNIGHT, cli
 from tests.support.pages import ServeWithPages, Ui, words
 from tests.support.traces import TraceBuilder
@@ -94,7 +97,8 @@ def test_a_trace_shows_all_its_runs_with_the_linked_one_first(ui):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["0A" + "B" * 30, "a" + "b" * 30, "0abbbbbb-bbbb-bbbb-bbbb-bbbbbbbbbbbb"]
+    "spelling",
+    ["0A" + "B" * 30, "a" + "b" * 30, "0abbbbbb-bbbb-bbbb-bbbb-bbbbbbbbbbbb", "0a" + "b" * 30 + "/"],
 )
 def test_a_trace_id_as_other_backends_write_it(ui, spelling):
     ui.add("Found it", trace_id="0a" + "b" * 30)
@@ -115,6 +119,7 @@ def test_long_text_is_shortened_until_asked_for(ui):
         pytest.param("/runs/" + "f" * 32, 404, "may not have been sampled", id="unknown trace"),
         pytest.param("/runs/nope%00", 404, "not a trace id", id="not an id"),
         pytest.param("/elsewhere", 404, "no such page", id="unknown page"),
+        pytest.param("/review/label", 405, "Use the buttons", id="a form's address"),
         pytest.param("/judge?evaluator=polit", 400, "did you mean 'polite'?", id="unknown judge"),
         pytest.param("/review?version=v9", 400, "unknown version", id="unknown version"),
         pytest.param("/status?since=soon", 400, "must be an age", id="bad time"),
@@ -212,6 +217,40 @@ def test_the_judge_page_shows_the_audit_and_spend_against_budget():
 
     assert "Padding flagged score change +0.20 (+0.10 to +0.30) Padding raises the score." in page
     assert "$1.25 of $5.00" in page
+
+
+@pytest.mark.parametrize(("amount", "text"), [(1e-17, "$0.00"), (-1e-17, "$0.00"), (0.0123, "$0.0123")])
+def test_what_rounding_leaves_of_a_reservation_is_no_money(amount, text):
+    assert dollars(amount) == text
+
+
+def watch(ui, service, passes, fails):
+    alarms = Alarms(ui.store.db, parse_config({"alarm": {"floor": 0.9}}))
+    for stored, result in ui.store.fill(passes, fails, service=service, input=f"Of {service}"):
+        alarms.observe(stored, result, MIDNIGHT)
+
+
+def test_a_raised_alarm_shows_until_it_is_acknowledged_however_many_are_quiet(ui):
+    for number in range(9):
+        watch(ui, f"calm {number}", 1, 1)
+    watch(ui, "shop", 0, 30)
+
+    link = re.search(r'role="alert">.*?href="/\?([^"]*)"', ui.get("/"), re.S)[1]
+    assert "Regression. The pass rate of polite on shop fell below 90.0% 1 h ago" in ui.read("/")
+    assert set(ui.listed(html.unescape(link))) == {"Of shop"}
+    assert "Alarm for shop: RAISED" in ui.read("/judge")
+
+    cli("alarm", "ack", "--db", ui.config.store)
+    assert "Regression." not in ui.read("/")
+
+
+def test_many_alarms_leave_room_for_the_inbox(ui):
+    for number in range(5):
+        watch(ui, f"shop {number}", 0, 30)
+
+    page = ui.read("/")
+
+    assert (page.count("Regression."), "And 2 more regressions" in page) == (3, True)
 
 
 def test_the_funnel_accounts_for_every_run(ui):

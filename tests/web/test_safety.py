@@ -129,6 +129,16 @@ def test_the_token_guards_every_route_but_the_health_check(monkeypatch):
         assert "No runs yet" in serve.get("/", headers={"Authorization": f"Bearer {TOKEN}"})
 
 
+def test_exports_without_the_token_are_counted_and_nothing_else_is(monkeypatch):
+    monkeypatch.setenv("AGENTLENS_TOKEN", TOKEN)
+    with ServeWithPages() as serve:
+        for path in ("/v1/traces", "/v1/logs", "/v1/feedback", "/metrics", "/marks"):
+            assert serve.request("POST", path, "").status == 401
+        metrics = serve.get("/metrics", headers={"Authorization": f"Bearer {TOKEN}"})
+
+    assert re.search(r'^agentlens_requests_refused_total\{.*reason="unauthorised".* 2\.0$', metrics, re.M)
+
+
 def test_a_browser_signs_in_for_the_pages_alone_and_for_a_while(monkeypatch):
     monkeypatch.setenv("AGENTLENS_TOKEN", TOKEN)
     with Ui() as ui:
@@ -142,6 +152,7 @@ def test_a_browser_signs_in_for_the_pages_alone_and_for_a_while(monkeypatch):
         assert "HttpOnly" in cookie
         assert "horse" not in cookie
         assert ui.request("GET", "/status", headers=session).status == 200
+        assert ui.request("GET", "/signin", headers=session).headers["Location"] == "/"
         assert ui.request("GET", "/status", headers=forged).status == 401
         assert ui.request("POST", "/v1/feedback", "{}", session).status == 401
         ui.clock.advance(SESSION_SECONDS)

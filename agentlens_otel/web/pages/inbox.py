@@ -13,7 +13,7 @@ from agentlens_otel.store.results import Results, StoredRun
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.web.chart import draw_chart
 from agentlens_otel.web.exchange import Page, Redirect, Site, Visit, url
-from agentlens_otel.web.filters import Filters
+from agentlens_otel.web.filters import Filters, misspelt_filters
 from agentlens_otel.web.grouping import NONE, Entry, Problem, group
 from agentlens_otel.web.trends import Trend, read_trends
 
@@ -59,6 +59,7 @@ def show(site: Site, visit: Visit) -> Page:
                 for name, known in choices.items()
                 if known and filters[name] and filters[name] not in known
             ],
+            "misspelt": misspelt_filters(visit, site.config.dimensions),
             "latest": latest,
             "trend": shown[0] if shown else None,
             "chart": draw_chart(trends, shown),

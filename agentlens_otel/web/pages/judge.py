@@ -29,6 +29,7 @@ def show(site: Site, visit: Visit) -> Page:
         # A graded judge's false passes matter too.
         ungraded = {key: [each._replace(scale=None) for each in given] for key, given in labels.items()}
         by_outcome = calibrate_verdicts(ungraded, verdicts)
+    alarms = [each for each in current_alarms(db, evaluator=evaluator) if each.version == version]
     values = {
         "judges": judges,
         "filters": filters,
@@ -38,7 +39,7 @@ def show(site: Site, visit: Visit) -> Page:
         "confusion": by_outcome and by_outcome.agreement.details["confusion"],
         "waiting": Draws(db, evaluator, version).count_waiting(),
         "audit": latest_audit(db, evaluator, version),
-        "alarms": [each for each in current_alarms(db, evaluator=evaluator) if each.version == version],
+        "alarms": sorted(alarms, key=lambda alarm: alarm.state != "raised"),
         "balance": Ledger(db).balance(visit.now),
         "budget": site.config.sampling.budget_usd_per_day,
         "tallies": tallies(db, filters.window),

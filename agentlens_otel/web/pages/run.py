@@ -31,7 +31,7 @@ class Shown(NamedTuple):
 
 
 def show(site: Site, visit: Visit) -> Page:
-    db, trace_id = site.db, visit.text("trace_id")
+    db, trace_id = site.db, visit.text("trace_id").removesuffix("/")
     keys = runs_of_trace(db, trace_id)
     if not keys:
         # Backends show the same id in capitals, as a UUID, or without its leading zeros.

@@ -13,7 +13,7 @@ from agentlens_otel.web.filters import Filters
 
 # What was lost on the way to each stage: the count's name, what it counts, and why.
 _BEFORE_SPANS = (
-    ("requests.refused", "request", "refused whole: unreadable, too large, or sent during an overload"),
+    ("requests.refused", "request", "refused whole: no valid token, unreadable, too large, or an overload"),
     ("spans.rejected", "span", "unreadable, or past a limit on one trace"),
     ("spans.duplicate", "span", "sent twice, and counted once"),
     ("spans.shed", "span", "dropped in process, as a buffer was full"),

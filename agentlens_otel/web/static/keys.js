@@ -34,6 +34,11 @@ document.addEventListener("keydown", (event) => {
   if (isLeaving || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target.matches("select, input:not([type=checkbox])")) {
     if (event.key === "Escape") event.target.blur();
+    // An arrow would change a closed list, and so leave the page, at its first step.
+    if (event.key.startsWith("Arrow") && event.target.matches("select") && event.target.showPicker) {
+      event.preventDefault();
+      event.target.showPicker();
+    }
     return;
   }
   const key = prefix + event.key;
