@@ -55,6 +55,11 @@ class Wanted:
     feedback: str = ""
     state: str = "any"
 
+    @property
+    def is_by_people(self) -> bool:
+        """Whether it asks only for runs that someone has marked or given a thumb."""
+        return self.state in ("handled", "dataset") or bool(self.feedback)
+
 
 class Hit(NamedTuple):
     """A result, with what the inbox needs of its run. `details` is JSON, and empty for a pass."""
@@ -84,7 +89,9 @@ def find(db: Database, wanted: Wanted, about: int) -> Hits:
     parts = [wanted] if few_runs else [replace(wanted, outcomes=[outcome]) for outcome in wanted.outcomes]
 
     def newest(window: Window, limit: int) -> list[Hit]:
-        rows = (_select(db, replace(part, window=window), of_runs, few_runs, limit) for part in parts)
+        rows = [_select(db, replace(part, window=window), of_runs, few_runs, limit) for part in parts]
+        if wanted.is_by_people and wanted.outcomes == OUTCOMES and not (wanted.evaluator or wanted.version):
+            rows.append(_without_results(db, replace(wanted, window=window), of_runs, limit))
         return sorted(chain(*rows), key=lambda hit: (-hit.at, hit.evaluator))[:limit]
 
     hits = newest(wanted.window, about + 1)
@@ -106,21 +113,11 @@ def _select(db: Database, wanted: Wanted, of_runs: _Conditions, few_runs: bool, 
         if few_runs
         else ("results r CROSS JOIN runs u", "r.outcome")
     )
-    equal = {
-        "r.evaluator || ''": wanted.evaluator,
-        "r.version": wanted.version,
-        "r.service": wanted.service,
-        "r.agent": wanted.agent,
-    }
     conditions: _Conditions = [
         (f"{outcome} IN ({marks(wanted.outcomes)})", wanted.outcomes),
         wanted.window.sql("u.at + 0" if few_runs else "r.at"),
-        *((f"{column} = ?", [value]) for column, value in equal.items() if value),
-        # Quotes inside a value are escaped, so only the pair itself holds this text.
-        *(
-            ("replace(r.dimensions, ?, '') <> r.dimensions", [json.dumps({name: value})[1:-1]])
-            for name, value in wanted.dimensions.items()
-        ),
+        *_equal({"r.evaluator || ''": wanted.evaluator, "r.version": wanted.version}),
+        *_slice_conditions("r", wanted),
         *of_runs,
     ]
     rows = db.query(
@@ -136,10 +133,37 @@ def _select(db: Database, wanted: Wanted, of_runs: _Conditions, few_runs: bool, 
     return list(map(Hit._make, rows))
 
 
+def _without_results(db: Database, wanted: Wanted, of_runs: _Conditions, limit: int) -> list[Hit]:
+    """A thumbs-down keeps a run even if no evaluator can take it, and the complaint must still show."""
+    conditions = [wanted.window.sql("u.at + 0"), *_slice_conditions("u", wanted), *of_runs]
+    rows = db.query(
+        f"SELECT u.trace_id, u.span_id, u.at, {thumb_of('u')} FROM runs u WHERE NOT EXISTS"
+        " (SELECT 1 FROM results r WHERE r.trace_id = u.trace_id AND r.span_id = u.span_id)"
+        f" AND {' AND '.join(sql for sql, _ in conditions)} ORDER BY u.at + 0 DESC LIMIT ?",
+        [*(value for _, values in conditions for value in values), limit],
+    )
+    return [
+        Hit(trace_id, span_id, at, "", "skipped", None, "No evaluator has given a result.", "", None, thumb)
+        for trace_id, span_id, at, thumb in rows
+    ]
+
+
+def _equal(values: Mapping[str, str]) -> _Conditions:
+    return [(f"{column} = ?", [value]) for column, value in values.items() if value]
+
+
+def _slice_conditions(table: str, wanted: Wanted) -> _Conditions:
+    # Quotes inside a value are escaped, so only the pair itself holds this text.
+    return _equal({f"{table}.service": wanted.service, f"{table}.agent": wanted.agent}) + [
+        (f"replace({table}.dimensions, ?, '') <> {table}.dimensions", [json.dumps({name: value})[1:-1]])
+        for name, value in wanted.dimensions.items()
+    ]
+
+
 def _run_conditions(db: Database, wanted: Wanted) -> tuple[_Conditions, bool]:
     """And whether they pick few runs."""
     conditions: _Conditions = [(STATES[wanted.state], [])]
-    few = wanted.state in ("handled", "dataset") or bool(wanted.feedback)
+    few = wanted.is_by_people
     if wanted.feedback:
         # Feedback is kept for an hour at most before its run arrives.
         given = "u.trace_id IN (SELECT trace_id FROM feedback WHERE at >= ?)"

@@ -111,6 +111,24 @@ def test_a_thumbs_down_keeps_and_judges_an_unsampled_run_outside_the_rates(
         assert cli_json("report") == []
 
 
+def test_a_complaint_about_a_run_that_nothing_can_judge_is_still_triaged(settings):
+    trace = TraceBuilder()
+    spans = trace.run("Hello?", answer=None)
+    with ServeWithPages(settings) as serve:
+        serve.send(spans, resource={"service.version": "1.0"})
+        serve.settle()
+        serve.feedback(trace.id, "down")
+        serve.advance(1)
+        serve.post("/marks", {"action": "add", "run": f"{trace.id}:{spans[-1].span_id.hex()}"})
+
+        assert serve.results() == []
+        for query in ("feedback=down", "feedback=any&service=shop&release=1.0", "state=dataset"):
+            assert serve.listed(query) == ["Hello?"], query
+        for query in ("", "feedback=disagree", "feedback=down&release=2", "feedback=down&outcome=fail"):
+            assert serve.listed(query) == [], query
+        assert json.loads(serve.get("/dataset.jsonl"))["input"] == "Hello?"
+
+
 def test_a_complaint_that_another_replica_took_is_acted_on_once(settings, judge_server):
     trace = TraceBuilder()
     with ServeWithPages(settings | {"spool": "own.db"}) as serve, Ui() as other:
