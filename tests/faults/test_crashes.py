@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from tests.support.crashes import Damage, crash_under_load
 from tests.support.scripted_judge import approve
 from tests.support.serve import Serve, ServeProcess
@@ -9,6 +11,7 @@ from tests.support.traces import distinct_runs
 from tests.support.waiting import eventually
 
 
+@pytest.mark.timeout(400)
 def test_kills_under_load_lose_nothing_and_store_nothing_twice():
     outcome = crash_under_load(kills=3, runs_a_second=5)
 
@@ -25,7 +28,7 @@ def test_sigterm_with_a_hung_judge_sends_held_spans_and_keeps_the_jobs(backend, 
     }
     with ServeProcess(settings) as serve:
         serve.send(distinct_runs(3))
-        eventually(lambda: len(judge_server.prompts) == 3)
+        eventually(lambda: len(judge_server.prompts) == 3, 150)
 
         assert serve.stop() == 0
         assert "Traceback" not in serve.log

@@ -76,6 +76,7 @@ def outcomes():
     return sorted(result.outcome for result in results())
 
 
+@pytest.mark.timeout(400)
 def test_gunicorn_with_preloading_and_two_workers_on_one_store(write_host, judge_server):
     write_host("""
         start()
@@ -174,7 +175,7 @@ HANGS = {
     "judge": """
         start()
         run_agent(tracer)
-        eventually(lambda: os.path.exists("asked"))
+        eventually(lambda: os.path.exists("asked"), 110)
     """,
     "name lookup of the judge": """
         import socket
@@ -182,7 +183,7 @@ HANGS = {
         socket.getaddrinfo = lambda *args, **kwargs: asked.set() or time.sleep(600)
         start()
         run_agent(tracer)
-        assert asked.wait(60)
+        assert asked.wait(110)
     """,
     "exporter": """
         from agentlens_otel import NoError

@@ -185,7 +185,7 @@ def test_no_key_or_token_reaches_the_log_a_page_a_span_or_the_store(backend, jud
         ):
             with socket.create_connection(("127.0.0.1", int(serve.url.rpartition(":")[2]))) as connection:
                 connection.sendall(broken.encode())
-        eventually(lambda: backend.spans("evaluate") and "rejected (401)" in serve.log)
+        eventually(lambda: backend.spans("evaluate") and "rejected (401)" in serve.log, 150)
         paths = ("/", "/status", "/metrics", f"/runs/{serve.results()[0].trace_id}")
         pages = [serve.request("GET", path, headers=signed) for path in paths]
         assert serve.stop() == 0

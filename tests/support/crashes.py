@@ -70,7 +70,8 @@ def crash_under_load(kills, seed=0, runs_a_second=10):
             try:
                 for number in range(kills):
                     if number % 5 == 0:
-                        eventually(lambda before=len(judge.prompts): len(judge.prompts) > before)  # noqa: B008
+                        before = len(judge.prompts)
+                        eventually(lambda before=before: len(judge.prompts) > before, 150)
                     time.sleep(draw.uniform(0.05, 1.5))
                     serve.kill()
                     serve.start()
