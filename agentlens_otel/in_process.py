@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from agentlens_otel.assembly.live import Harvest, LiveTraces
+from agentlens_otel.assembly.recent import RecentRuns
 from agentlens_otel.assembly.structure import may_be_top
 from agentlens_otel.config import Config, RetentionSettings
 from agentlens_otel.emit.endpoints import resolve_endpoints
@@ -22,6 +23,7 @@ from agentlens_otel.emit.sdk_senders import LoggerSender, SpanExporterSender
 from agentlens_otel.emit.senders import Sender, sender_for
 from agentlens_otel.errors import InputError, StoreError
 from agentlens_otel.evaluators.base import Evaluator
+from agentlens_otel.feedback import Complaints
 from agentlens_otel.intake.inbox import Inbox, Item
 from agentlens_otel.intake.open_spans import OpenSpans, as_of_now
 from agentlens_otel.intake.sdk import read_sdk_span
@@ -31,6 +33,7 @@ from agentlens_otel.judging.handler import interpreter_is_exiting
 from agentlens_otel.model import Event
 from agentlens_otel.pipeline import Pipeline
 from agentlens_otel.store.connect import connect
+from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.outbox import Signal
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.store import Store
@@ -99,6 +102,14 @@ class InProcess:
             )
             pipeline.exports.insert(0, pipeline.loop("forwarding", self._forwarder.step, 0.25))
         self._assembly = pipeline.loop("assembly", self._assemble, 0.1)
+        self._recent = RecentRuns()
+        complaints = Complaints(
+            Feedbacks(self.store.db),
+            self._recent.of_trace,
+            pipeline.admission.keep_outside_rates,
+            setup.clock,
+        )
+        self._complaints = pipeline.loop("feedback", complaints.step, 1)
         self._flushes = 0
         self._counted_shed = 0
         # Checked runs that wait out a failing store.
@@ -110,6 +121,7 @@ class InProcess:
         )
         pipeline.start()
         self._assembly.start()
+        self._complaints.start()
 
     def _assemble(self) -> None:
         now, flush = self.pipeline.clock(), self._flushes > 0
@@ -120,6 +132,7 @@ class InProcess:
             still_open, lambda trace_id: [as_of_now(span) for span in still_open[trace_id]], now, flush=flush
         )
         self._admit(harvest, now)
+        self._recent.add(harvest.complete, now)
 
     def _take(self, items: Sequence[Item], now: float) -> None:
         spans = 0
@@ -204,6 +217,7 @@ class InProcess:
         # At exit no judge call can be made, so there is nothing to wait for.
         patience = 0 if interpreter_is_exiting() else (deadline - time.monotonic()) * 0.6
         self.flush(time.monotonic() + max(patience, 1.5), time.monotonic() + patience)
+        self._complaints.stop(deadline - 1)
         self._assembly.stop(deadline - 1)
         self.pipeline.stop_judging(deadline - 0.5)
         if self._forwarder:

@@ -18,6 +18,11 @@ _MAX_TOMBSTONE_IDS = 20_000
 _HANDOFF_SECONDS = 1
 
 
+def approximate_bytes(items: Sequence[Span | Event]) -> int:
+    texts = [str(value) for item in items for value in item.attributes.values()]
+    return _SPAN_BYTES * len(items) + sum(map(len, texts))
+
+
 @dataclass(slots=True)
 class _Buffered:
     last_change: float
@@ -38,9 +43,8 @@ class _Buffered:
         """Measured only for traces that stay, and each span once."""
         spans, logs, size = self.measured
         if spans < len(self.spans) or logs < len(self.logs):
-            for item in (*self.spans[spans:], *self.logs[logs:]):
-                values = [*item.attributes.values(), getattr(item, "body", "")]
-                size += _SPAN_BYTES + sum(len(str(value)) for value in values)
+            size += approximate_bytes(self.spans[spans:]) + approximate_bytes(self.logs[logs:])
+            size += sum(len(str(log.body)) for log in self.logs[logs:])
             self.measured = len(self.spans), len(self.logs), size
         return size
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,13 +15,10 @@ from agentlens_otel.store.database import Database
 from agentlens_otel.store.results import Results, RunKey
 
 
-def add_to_dataset(path: Path, store: Results, results: Sequence[EvalResult]) -> int:
-    """Add the runs of these results, and say how many were new. Rows already there keep their edits."""
+def add_to_dataset(path: Path, store: Results, by_run: Mapping[RunKey, Sequence[EvalResult]]) -> int:
+    """Add these runs, tagged with the results given, and count the new ones. Existing rows keep their edits."""
     examples = read_dataset(path, required=()) if path.exists() and path.stat().st_size else []
     known = {example.case.id for example in examples}
-    by_run: dict[RunKey, list[EvalResult]] = {}
-    for result in results:
-        by_run.setdefault((result.trace_id or "", result.span_id or ""), []).append(result)
     added = []
     for key, own in by_run.items():
         case_id = "-".join(key)

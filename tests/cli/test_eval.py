@@ -71,6 +71,8 @@ def test_an_interrupted_run_resumes_from_the_cache(judge):
 
     judge.script = stall_on_the_third
     arguments = [dataset("d.jsonl", rows(["right"] * 5)), "--concurrency", "1"]
+    # A test run in the background ignores Ctrl-C, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
         reached.wait(120)
         process.send_signal(signal.SIGINT)

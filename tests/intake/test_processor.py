@@ -23,7 +23,10 @@ from agentlens_otel import (
     NoError,
 )
 from agentlens_otel.assembly import live
+from agentlens_otel.config import Config
 from agentlens_otel.intake import inbox
+from agentlens_otel.store.connect import connect
+from agentlens_otel.store.feedback import Feedback, Feedbacks
 from tests.support.clock import Clock
 from tests.support.scripted_judge import approve
 from tests.support.traces import AGENT, TOOL, chat, run_agent
@@ -292,3 +295,15 @@ def test_open_runs_cannot_fill_memory(start, monkeypatch):
 
     assert host.verdicts() == []
     assert (host.metric("agentlens.spans.shed"), host.metric("agentlens.runs", decision="shed")) == (1, 1)
+
+
+def test_a_thumbs_down_has_an_unsampled_run_judged_outside_the_rates(start):
+    host = start(sampling={"rate": 0})
+    disliked, _ = run_agent(host.tracer), run_agent(host.tracer, "Where is my order?")
+    assert host.verdicts() == []
+
+    Feedbacks(connect(Config().store)).put(Feedback(disliked, "", "down", None, host.clock()))
+
+    [verdict] = eventually(host.verdicts)
+    assert f"{verdict.context.trace_id:032x}" == disliked
+    assert host.metric("agentlens.evaluations") == 0

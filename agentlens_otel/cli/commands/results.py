@@ -62,7 +62,10 @@ def command(
         if dataset:
             from agentlens_otel.offline.keeping import add_to_dataset
 
-            click.echo(f"Runs added to {dataset}: {add_to_dataset(dataset, store, results)}", err=as_json)
+            by_run: dict[tuple[str, str], list[EvalResult]] = {}
+            for result in results:
+                by_run.setdefault((result.trace_id or "", result.span_id or ""), []).append(result)
+            click.echo(f"Runs added to {dataset}: {add_to_dataset(dataset, store, by_run)}", err=as_json)
     if as_json:
         print_json([result.to_json() for result in results])
     elif not dataset:

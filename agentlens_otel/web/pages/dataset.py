@@ -3,7 +3,6 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agentlens_otel.model import EvalResult
 from agentlens_otel.store.marks import Marks
 from agentlens_otel.store.results import Results
 from agentlens_otel.web.exchange import Download, Page, Site, Visit, problem
@@ -13,12 +12,7 @@ def download(site: Site, visit: Visit) -> Download | Page:
     from agentlens_otel.offline.keeping import add_to_dataset
 
     store = Results(site.db)
-    results = [
-        result
-        for key in Marks(site.db).runs("dataset")
-        # The file's writer finds runs by their results, and one kept for a thumbs-down may have none.
-        for result in store.of_run(key) or [EvalResult("", None, None, "", trace_id=key[0], span_id=key[1])]
-    ]
+    results = {key: store.of_run(key) for key in Marks(site.db).runs("dataset")}
     with TemporaryDirectory(prefix="agentlens-") as folder:
         file = Path(folder, f"regressions.{visit.text('suffix')}")
         if not add_to_dataset(file, store, results):
