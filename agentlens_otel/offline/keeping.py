@@ -16,7 +16,7 @@ from agentlens_otel.store.results import Results, RunKey
 
 
 def add_to_dataset(path: Path, store: Results, by_run: Mapping[RunKey, Sequence[EvalResult]]) -> int:
-    """Add these runs, tagged with the results given, and count the new ones. Existing rows keep their edits."""
+    """Add these runs, tagged with their failures, and count the new ones. Rows there keep their edits."""
     examples = read_dataset(path, required=()) if path.exists() and path.stat().st_size else []
     known = {example.case.id for example in examples}
     added = []
