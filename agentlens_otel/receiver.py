@@ -56,8 +56,6 @@ class Receiver:
         )
         if config.spool:
             pipeline.export_from(self._outbox)
-        # It runs with forwarding off as well, for the spans that an earlier start still held.
-        pipeline.exports.insert(0, pipeline.loop("forwarding", self._release_held, 0.25))
         self._assembly = pipeline.loop("assembly", self._assemble, 0.1)
         complaints = Complaints(
             Feedbacks(self.store.db),
@@ -70,7 +68,13 @@ class Receiver:
             self._assembly,
             self._complaints,
             pipeline.loop("spool upkeep", self.ingest.make_room, 2),
+            pipeline.loop("checkpoint", self.ingest.checkpoint, 0.1),
         ]
+        if config.export.forward:
+            pipeline.exports.insert(0, pipeline.loop("forwarding", self._release_held, 0.25))
+        else:
+            # An earlier start may have left spans held.
+            self._loops.append(pipeline.loop("forwarding", self._release_held, 5))
         labels = {"spool": _spool_name(config.spool)}
         pipeline.monitor.metrics.gauge(
             "agentlens.traces.open",

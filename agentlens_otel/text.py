@@ -10,6 +10,8 @@ _TERMINAL_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-
 
 def storable(text: str) -> str:
     """Replace NUL and lone surrogates, which UTF-8, protobuf or PostgreSQL refuse."""
+    if text.isascii() and "\x00" not in text:
+        return text
     return _UNSTORABLE.sub("\ufffd", text)
 
 

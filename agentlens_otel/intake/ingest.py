@@ -16,6 +16,7 @@ from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.errors import InputError, StoreError
+from agentlens_otel.intake.decoded_size import most_decoded_bytes
 from agentlens_otel.intake.otlp import parse_spans
 from agentlens_otel.intake.otlp_json import logs_from_json, parse_json, traces_from_json
 from agentlens_otel.intake.splitting import Origin, spans_request, split_logs, split_spans
@@ -25,6 +26,10 @@ from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.spool import Arrival, Spool
 
 _MB = 2**20
+_CHECKPOINT_BYTES = 4 * _MB
+# Real requests decode to at most about 7 times their size. Small ones cannot take much, whatever they hold.
+_MAX_GROWTH = 12
+_ALWAYS_DECODED_BYTES = _MB
 # Exporters drop a batch at once if told to wait longer than their own timeout.
 RETRY_SECONDS = 1
 
@@ -53,6 +58,7 @@ class Ingest:
         self._clock = clock
         # Measured now and then, and counted upwards in between.
         self._open_traces = self._open_bytes = self._outbox_bytes = 0
+        self._fresh_bytes = 0
         self._store_failed = False
 
     @property
@@ -98,6 +104,12 @@ class Ingest:
         now = self._clock()
         while freed := self._spool.expire(now if excess <= 0 else math.inf):
             excess -= freed
+
+    def checkpoint(self) -> None:
+        """Left to a commit, writing a heavy load through to disk would hold up every verdict meanwhile."""
+        if self._fresh_bytes > _CHECKPOINT_BYTES:
+            self._fresh_bytes = 0
+            self._spool.db.checkpoint()
 
     def problem(self) -> str | None:
         """Why spans cannot be accepted now, if so."""
@@ -215,6 +227,7 @@ class Ingest:
         self._spool.hurry_oversized(growing, limits.trace_spans, int(limits.trace_mb * _MB), now)
         size = sum(len(arrival.body) for arrival in arrivals)
         self._open_bytes += size
+        self._fresh_bytes += size
         if self._config.export.forward:
             self._outbox_bytes += size
 
@@ -226,6 +239,10 @@ class Ingest:
 
 def _decode(signal: Signal, body: bytes, is_json: bool) -> tuple[Message, list[str]]:
     spans = signal == "traces"
+    if len(body) > _ALWAYS_DECODED_BYTES:
+        allowed = max(_MAX_GROWTH * len(body), 128 * _MB)
+        if most_decoded_bytes(body, is_json=is_json) > allowed:
+            raise InputError("the request holds too many small entries for its size; send smaller batches")
     try:
         if is_json:
             document = parse_json(body or b"{}")

@@ -72,6 +72,9 @@ class Database(ABC):
                 self.execute("ROLLBACK TO SAVEPOINT part")
                 raise
 
+    def checkpoint(self) -> None:  # noqa: B027 - a server does this by itself
+        """Do now, without keeping writers out, the disk work that a later commit would stop for."""
+
     def scalar(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         rows = self.query(sql, parameters)
         return rows[0][0] if rows else None

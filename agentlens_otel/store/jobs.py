@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 LEASE_SECONDS = 10.0
 _RENEW_SECONDS = 2
 _POLL_SECONDS = 0.25
+_GATHER_SECONDS = 0.02
 OF_JOB = "trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
 COLUMNS = "trace_id, span_id, evaluator, version, probability, reserved_usd, created, attempts"
 
@@ -119,6 +120,9 @@ class JobQueue(ABC):
                             running[job.key] = job, asyncio.create_task(run(job))
             with suppress(TimeoutError):
                 await asyncio.wait_for(woken.wait(), _POLL_SECONDS)
+            if len(running) > concurrency / 2:
+                # Busy: others will end in a moment, and one transaction can then replace them all.
+                await asyncio.sleep(_GATHER_SECONDS)
         unfinished = list(running.values())
         for _, task in unfinished:
             task.cancel()

@@ -157,6 +157,9 @@ class SqliteDatabase(Database):
     def tables(self) -> list[str]:
         return [name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
 
+    def checkpoint(self) -> None:
+        self.query("PRAGMA wal_checkpoint(PASSIVE)")
+
     def scrub(self) -> None:
         try:
             with self._writer.lock:

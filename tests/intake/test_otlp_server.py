@@ -177,3 +177,20 @@ def test_exporting_to_ourselves_is_refused(serve, tmp_path, monkeypatch, host, b
 
     assert result.exit_code == 2
     assert "this receiver's own address" in result.stderr
+
+
+@pytest.mark.parametrize("is_json", [False, True])
+def test_a_flood_of_empty_spans_is_refused_and_a_large_real_request_is_not(is_json):
+    if is_json:
+        flood = b'{"resourceSpans":[{"scopeSpans":[{"spans":[' + b"{}," * 1_000_000 + b"{}]}]}]}"
+        real = json_request(*(json_span(spanId=f"{number:016x}") for number in range(1, 6000)))
+    else:
+        flood = otlp_request([{}] * 1_000_000).SerializeToString()
+        real = otlp_request([span for _ in range(3000) for span in TraceBuilder().run()]).SerializeToString()
+    with Serve() as serve:
+        refused, taken = (
+            serve.request("POST", "/v1/traces", each, JSON if is_json else PROTOBUF) for each in (flood, real)
+        )
+
+    assert (refused.status, taken.status, len(real) > 2**20) == (400, 200, True)
+    assert b"too many small entries" in refused.body

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -22,6 +23,8 @@ def command(config: Config, grpc: str, http: str, no_auth: bool) -> None:
     from agentlens_otel.serving.server import serving
     from agentlens_otel.store.connect import await_first_contact
 
+    # Every SQLite call gives up the GIL, and under load would wait 5 ms to get it back.
+    sys.setswitchinterval(0.001)
     stop = stop_signal()
     with serving(config, Address.parse(grpc), Address.parse(http), allow_open=no_auth) as server:
         names = ", ".join(evaluator.name for evaluator in server.receiver.pipeline.evaluators)
