@@ -65,10 +65,17 @@ def _senders(setup: Setup) -> dict[Signal, Sender]:
     return senders
 
 
-def _open_store(config: Config, clock: Callable[[], float]) -> tuple[Store, Config]:
+def _route(setup: Setup) -> str:
+    """Equal for the processes, and the restarts, that export to one place."""
+    endpoints = sorted(map(str, resolve_endpoints(setup.config.export).values()))
+    return " ".join([type(setup.exporter).__name__, *endpoints])
+
+
+def _open_store(setup: Setup) -> tuple[Store, Config]:
     """A store that cannot be opened must not stop the agent, nor cost it its spans."""
+    config, clock = setup.config, setup.clock
     try:
-        return Store(connect(config.store, lazy=True), clock), config
+        return Store(connect(config.store, lazy=True), clock, _route(setup)), config
     except StoreError as error:
         log.warning("agentlens-otel: %s. Results are kept in memory only, until this process ends", error)
         limits = config.limits.model_copy(update=_LIMITS_IN_MEMORY)
@@ -79,7 +86,7 @@ def _open_store(config: Config, clock: Callable[[], float]) -> tuple[Store, Conf
 class InProcess:
     def __init__(self, setup: Setup, inbox: Inbox) -> None:
         senders = _senders(setup)
-        self.store, config = _open_store(setup.config, setup.clock)
+        self.store, config = _open_store(setup)
         self.pipeline = pipeline = Pipeline(
             config,
             self.store,
@@ -89,8 +96,6 @@ class InProcess:
             or (None if "metrics" in senders else metrics.get_meter_provider()),
             clock=setup.clock,
         )
-        # Nobody can be asked to send again, and the host's disk must not fill.
-        pipeline.may_drop_backlog = True
         self._inbox = inbox
         self._open = OpenSpans()
         self._monitor = pipeline.monitor

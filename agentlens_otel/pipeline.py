@@ -27,7 +27,7 @@ from agentlens_otel.judging.admission import Admission
 from agentlens_otel.judging.handler import JudgeHandler
 from agentlens_otel.judging.verdicts import Verdicts
 from agentlens_otel.store.clock_steps import pull_back
-from agentlens_otel.store.erasure import apply_retention
+from agentlens_otel.store.erasure import apply_retention, runs_that_fit
 from agentlens_otel.store.outbox import Outbox, Signal
 from agentlens_otel.store.store import Store
 
@@ -89,8 +89,7 @@ class Pipeline:
         self._couriers: list[Courier] = []
         self._outboxes: list[Outbox] = []
         self.export_from(store.outbox)
-        # A receiver has acknowledged the spans it forwards, so it drops none and refuses more instead.
-        self.may_drop_backlog = not config.export.forward
+        self._max_pending_jobs = config.limits.pending_jobs
         self._last_upkeep = math.inf
         self._upkeeping = self.loop("upkeep", self._upkeep, 1)
         self.retention = self.loop("retention", self._keep_within_limits, 30)
@@ -123,13 +122,14 @@ class Pipeline:
                 pull_back(outbox.db, now, self.config.export.hold)
         self._last_upkeep = now
         self.monitor.save()
-        self.admission.queue_is_full = self.store.jobs.pending() >= self.config.limits.pending_jobs
+        self.admission.queue_is_full = self.store.jobs.pending() >= self._max_pending_jobs
         return self.handler.expire(self.config.judge.max_age)
 
     def _keep_within_limits(self) -> bool:
-        if self.may_drop_backlog and (
-            dropped := self.store.outbox.trim(self.config.limits.outbox_mb * 2**20)
-        ):
+        # Runs that wait for a judge cannot be removed, so they too must fit in `retention.max_mb`.
+        fitting = runs_that_fit(self.store.db, self.config.retention)
+        self._max_pending_jobs = min(self.config.limits.pending_jobs, fitting * max(1, len(self._judges)))
+        if dropped := self.store.outbox.trim(self.config.limits.outbox_mb * 2**20):
             self.monitor.count("export.dropped", dropped, signal="backlog")
             self.monitor.notice(
                 "backlog", "limits.outbox_mb is reached: the oldest unsent telemetry is dropped"

@@ -95,7 +95,7 @@ class Receiver:
                 for key, attributes in sorted(leaving.items()):
                     if body := self._held.remove(key):
                         scored = with_attributes(body, attributes) if attributes else body
-                        self._outbox.put("traces", [(key[0], scored)], now)
+                        self._outbox.put("traces", [(key[0], scored)], now, acknowledged=True)
             self.pipeline.wake_exports()
 
     def start(self) -> None:

@@ -15,7 +15,7 @@ from agentlens_otel.model import Run
 from agentlens_otel.store.held import HeldSpans
 from agentlens_otel.store.spool import Look, OpenTrace, Spool
 
-# Slow checks must not outlast the lease on a batch.
+# With slow checks, a batch ends, or renews its lease, after this long.
 _BATCH_SECONDS = 2
 
 
@@ -31,6 +31,8 @@ class Assembler:
         clock: Callable[[], float],
     ) -> None:
         self._forwarding = config.export.forward
+        self._has_own_spool = bool(config.spool)
+        self._renewed = 0.0
         self._examiner = Examiner(config, reader)
         self._spool = spool
         self._held = held
@@ -46,32 +48,48 @@ class Assembler:
         if not traces:
             return False
         done: list[tuple[Examined, list[CheckedRun]]] = []
+        self._renewed = now
         for trace in traces:
-            done.append(self._examine(trace, now))
+            done.append(self._examine(trace, traces, now))
             if time.monotonic() > stop_at:
                 break
+        if self._has_own_spool:
+            # The store commits first, and outside the spool's lock, so that it cannot slow ingest. A crash
+            # between the two repeats the batch, and the store then knows the runs that it kept.
+            with self._admission.committing() as after:
+                self._admission.admit([one for _, checked in done for one in checked], now, after)
         with self._admission.committing() as after, self._spool.db.transaction():
             ours = self._spool.still_leased(traces)
             self._spool.give_back([trace for trace in traces[len(done) :] if trace.trace_id in ours])
             done = [pair for pair in done if pair[0].look.trace.trace_id in ours]
             self._record([examined for examined, _ in done], now)
-            # With a spool of its own, the store commits first. A crash between the two repeats the batch,
-            # and the store then knows the runs that it kept.
-            self._admission.admit([one for _, checked in done for one in checked], now, after)
+            if not self._has_own_spool:
+                self._admission.admit([one for _, checked in done for one in checked], now, after)
         self._monitor.count("spans.late", sum(examined.late_spans for examined, _ in done))
         self._monitor.count("traces.ignored", sum(examined.has_no_genai for examined, _ in done))
         return True
 
-    def _examine(self, trace: OpenTrace, now: float) -> tuple[Examined, list[CheckedRun]]:
+    def _examine(
+        self, trace: OpenTrace, batch: Sequence[OpenTrace], now: float
+    ) -> tuple[Examined, list[CheckedRun]]:
         try:
             examined = self._examiner.examine(trace, now)
-            return examined, [self._admission.check(run) for run in examined.complete]
+            return examined, [self._check(run, batch) for run in examined.complete]
+        except StoreError:
+            raise
         except Exception as error:
             # One trace that we cannot read must not come back for ever and block the others.
             self._monitor.notice("assembly", f"trace {trace.trace_id} could not be read: {describe(error)}")
             self._admission.count_runs("", "shed")
             parts = [part.id for part in trace.parts]
             return Examined(Look(trace, False, now + TOMBSTONE_SECONDS, now, done_parts=parts)), []
+
+    def _check(self, run: Run, batch: Sequence[OpenTrace]) -> CheckedRun:
+        """Without a renewed lease, two replicas would take a slow trace from each other for ever."""
+        if (now := self._clock()) - self._renewed > _BATCH_SECONDS:
+            self._spool.renew(batch, now)
+            self._renewed = now
+        return self._admission.check(run)
 
     def _record(self, batch: Sequence[Examined], now: float) -> None:
         self._spool.record([examined.look for examined in batch])

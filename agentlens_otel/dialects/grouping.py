@@ -43,6 +43,16 @@ def agent_name(view: SpanView) -> str | None:
 def group_runs(by_id: dict[str, SpanView]) -> list[Group]:
     views = sorted(by_id.values(), key=start_order)
     _link(views, by_id)
+    groups = _groups(views)
+    # A view that refers to itself would keep its trace's memory until the cycle collector runs.
+    for view in views:
+        view.top = None
+        if view.root is view:
+            view.root = None
+    return groups
+
+
+def _groups(views: list[SpanView]) -> list[Group]:
     by_top: dict[SpanView, Group] = {}
     outside: defaultdict[SpanView | None, list[SpanView]] = defaultdict(list)
     for view in views:

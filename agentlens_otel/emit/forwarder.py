@@ -78,10 +78,7 @@ class Forwarder:
             now = self._clock()
             overdue = {key: self._giving_up or not hold.holds(now) for key, (_, hold) in self._held.items()}
             candidates = {key: late for key, late in overdue.items() if late or key in self._assembled}
-        try:
-            leaving = ready_to_leave(candidates, self._store.results, explain=self._settings.explanations)
-        except StoreError:
-            leaving = {key: {} for key in candidates}
+        leaving = ready_to_leave(candidates, self._store.results, explain=self._settings.explanations)
         with self._lock:
             self._assembled.difference_update(leaving)
             self._queue.extend(scored_copy(self._held.pop(key)[0], scores) for key, scores in leaving.items())

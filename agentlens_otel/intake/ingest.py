@@ -99,7 +99,7 @@ class Ingest:
         """Measure the spool, and remove expired tombstones, and younger ones if space is short."""
         self._open_traces, self._open_bytes, closed_bytes = self._spool.usage()
         if self._config.export.forward:
-            self._outbox_bytes = self._outbox.backlog()[1]
+            self._outbox_bytes = self._outbox.backlog(acknowledged=True)[1]
         excess = self._open_bytes + closed_bytes - self._config.limits.spool_mb * _MB
         now = self._clock()
         while freed := self._spool.expire(now if excess <= 0 else math.inf):
@@ -160,7 +160,7 @@ class Ingest:
             self._spool_them("traces", arrivals, list(known), now)
             if held:
                 self._held.add(held, now + self._config.export.hold)
-            self._outbox.put("traces", forwarded, now)
+            self._outbox.put("traces", forwarded, now, acknowledged=True)
         self._open_traces += len(split.traces) - len(known)
         received = sum(len(arrival.span_ids) for arrival in arrivals)
         self._monitor.count("spans.received", received)
@@ -206,7 +206,9 @@ class Ingest:
             arrivals = [Arrival(trace_id, (), b"".join(some)) for trace_id, some in bodies.items()]
             self._spool_them("logs", arrivals, list(bodies), now)
             if self._config.export.forward:
-                self._outbox.put("logs", [(trace_id, body) for trace_id, _, body in pieces], now)
+                self._outbox.put(
+                    "logs", [(trace_id, body) for trace_id, _, body in pieces], now, acknowledged=True
+                )
         self._monitor.count("logs.received", sum(count for _, count, _ in pieces))
 
         response = logs_service.ExportLogsServiceResponse()

@@ -8,6 +8,7 @@ from functools import partial
 
 from agentlens_otel.background import describe
 from agentlens_otel.config import Config
+from agentlens_otel.emit.metrics import OTHER
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.publisher import Publisher
 from agentlens_otel.errors import InputError, StoreError
@@ -26,6 +27,7 @@ _WHY_SKIPPED = {
     "no_content": "the trace holds no request or answer",
     "no_answer": "the run has no final answer",
 }
+_MAX_SLICES_AN_HOUR = 1000
 AfterCommit = list[Callable[[], object]]
 
 
@@ -63,6 +65,7 @@ class Admission:
         self.sampler = Sampler(config.sampling, store.ledger, self._estimate)
         # Kept up to date by whoever watches the queue.
         self.queue_is_full = False
+        self._slices_hour, self._slices = 0.0, set[Slice]()
         if self.sampler.budget.is_limited:
             self._require_prices()
 
@@ -124,6 +127,7 @@ class Admission:
         alike: defaultdict[tuple[Slice, object], list[EvalResult]] = defaultdict(list)
         with self._store.db.savepoint():
             for one, draw in zip(checked, self._draws(checked, now, after), strict=True):
+                one.slice = self._bounded(one.slice, now)
                 drawn = draw.decision in ("sampled", "no_content", "no_answer")
                 if drawn or one.check_failed:
                     if not self._keep(one, draw, drawn, now, after):
@@ -145,6 +149,16 @@ class Admission:
         after += [partial(self.count_runs, *key, count) for key, count in decisions.items()]
         return kept
 
+    def _bounded(self, part: Slice, now: float) -> Slice:
+        """An id used as an agent's name would add rows to the hourly sums with every run."""
+        if self._slices_hour != now // 3600:
+            self._slices_hour, self._slices = now // 3600, set()
+        if len(self._slices) < _MAX_SLICES_AN_HOUR:
+            self._slices.add(part)
+        if part in self._slices:
+            return part
+        return Slice(OTHER, OTHER, tuple((name, OTHER) for name, _ in part.dimensions))
+
     def count_runs(self, service: str, decision: str, count: int = 1) -> None:
         labels = {"service": service, "decision": decision}
         self._monitor.metrics.add_one_of("runs", count, labels, "decision", DECISIONS)
@@ -152,7 +166,9 @@ class Admission:
 
     def _draws(self, checked: Sequence[CheckedRun], now: float, after: AfterCommit) -> list[Draw]:
         if self.queue_is_full:
-            self._monitor.notice("queue", "limits.pending_jobs is reached: new runs get checks, but no judge")
+            self._monitor.notice(
+                "queue", "the queue is at limits.pending_jobs or retention.max_mb: new runs get checks only"
+            )
             return [Draw("shed", 0.0)] * len(checked)
         draws, uncovered = self.sampler.sample(checked, now)
         if uncovered:

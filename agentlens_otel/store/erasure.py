@@ -50,18 +50,19 @@ def erase_unsent(db: Database, trace_ids: Collection[str]) -> None:
 def apply_retention(db: Database, settings: RetentionSettings, now: float) -> bool:
     """Remove a batch of the oldest verdicts and runs, unless labelled or in the dataset. True if more."""
     cutoff = now - settings.days * DAY
-    over = 1 - settings.max_mb * 2**20 / max(1, content_bytes(db))
-    unlabelled = (
-        "NOT EXISTS (SELECT 1 FROM labels l WHERE l.trace_id = runs.trace_id AND l.span_id = runs.span_id)"
+    removable = (
+        "FROM runs WHERE awaiting = 0 AND NOT EXISTS"
+        " (SELECT 1 FROM labels l WHERE l.trace_id = runs.trace_id AND l.span_id = runs.span_id)"
+        f" AND NOT {has_mark('runs', 'dataset')}"
     )
-    limit = _BATCH
-    if over > 0:
-        cutoff, limit = now + DAY, min(_BATCH, 1 + int(over * db.scalar("SELECT count(*) FROM runs")))
-    runs = db.query(
-        f"SELECT trace_id, span_id FROM runs WHERE at < ? AND awaiting = 0 AND {unlabelled}"
-        f" AND NOT {has_mark('runs', 'dataset')} ORDER BY at LIMIT ?",
-        [cutoff, limit],
-    )
+    limit, room = _BATCH, settings.max_mb * 2**20
+    if (size := content_bytes(db)) > room:
+        # Runs that must stay do not count, or a long judge outage would push all history out.
+        everything, count = db.scalar("SELECT count(*) FROM runs"), db.scalar(f"SELECT count(*) {removable}")
+        over = 1 - room / max(1, size * count / everything if everything else size)
+        if over > 0:
+            cutoff, limit = now + DAY, min(_BATCH, 1 + int(over * (count or _BATCH)))
+    runs = db.query(f"SELECT trace_id, span_id {removable} AND at < ? ORDER BY at LIMIT ?", [cutoff, limit])
     if runs:
         erase_runs(db, runs)
     oldest = db.query(
@@ -74,15 +75,23 @@ def apply_retention(db: Database, settings: RetentionSettings, now: float) -> bo
     for table in ("hourly", "tallies"):
         if db.query(f"SELECT 1 FROM {table} WHERE hour < ? LIMIT 1", [last_hour]):
             db.execute(f"DELETE FROM {table} WHERE hour < ?", [last_hour])
+    if db.query("SELECT 1 FROM paces WHERE at < ? LIMIT 1", [now - 2 * DAY]):
+        db.execute("DELETE FROM paces WHERE at < ?", [now - 2 * DAY])
     return bool(runs or oldest)
 
 
 def content_bytes(db: Database) -> int:
     """Estimated from a sample of rows, as a file's size also counts the spool and free space."""
-    total = 0.0
-    for table, length in _CONTENT_LENGTH.items():
-        order = "created" if table == "verdicts" else "id"
-        sample = f"SELECT {length} AS size FROM {table} ORDER BY {order} DESC LIMIT 500"
-        if mean := db.scalar(f"SELECT avg(size) FROM ({sample}) AS newest"):
-            total += (float(mean) + _ROW_OVERHEAD_BYTES) * db.scalar(f"SELECT count(*) FROM {table}")
-    return int(total)
+    return int(
+        sum(_row_bytes(db, table) * db.scalar(f"SELECT count(*) FROM {table}") for table in _CONTENT_LENGTH)
+    )
+
+
+def runs_that_fit(db: Database, settings: RetentionSettings) -> int:
+    return max(1, int(settings.max_mb * 2**20 / _row_bytes(db, "runs")))
+
+
+def _row_bytes(db: Database, table: str) -> float:
+    order = "created" if table == "verdicts" else "id"
+    sample = f"SELECT {_CONTENT_LENGTH[table]} AS size FROM {table} ORDER BY {order} DESC LIMIT 500"
+    return float(db.scalar(f"SELECT avg(size) FROM ({sample}) AS newest") or 0) + _ROW_OVERHEAD_BYTES

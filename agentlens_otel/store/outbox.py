@@ -14,23 +14,31 @@ _BATCH_BYTES = 2 * 2**20
 
 
 class Outbox:
-    def __init__(self, db: Database) -> None:
-        self.db = db
+    """Takes only the requests of its own `route`, so that none leaves by another application's exporter."""
 
-    def put(self, signal: Signal, requests: Iterable[tuple[str, bytes]], now: float) -> None:
+    def __init__(self, db: Database, route: str = "") -> None:
+        self.db = db
+        self._route = route
+
+    def put(
+        self, signal: Signal, requests: Iterable[tuple[str, bytes]], now: float, *, acknowledged: bool = False
+    ) -> None:
         """Each request comes with the id of the trace it is about. Joins the caller's transaction."""
-        if rows := [(signal, trace_id, now, len(body), body) for trace_id, body in requests]:
+        common = (self._route, int(acknowledged), signal, now)
+        if rows := [(*common, trace_id, len(body), body) for trace_id, body in requests]:
             self.db.execute_many(
-                "INSERT INTO outbox (signal, trace_id, due, size, body) VALUES (?, ?, ?, ?, ?)", rows
+                "INSERT INTO outbox (route, is_acknowledged, signal, due, trace_id, size, body)"
+                f" VALUES ({marks(rows[0])})",
+                rows,
             )
 
     def take(self, signal: Signal, now: float) -> dict[int, bytes]:
         """Lease one batch of requests, by id."""
-        due = "SELECT id, size FROM outbox WHERE signal = ? AND due <= ? ORDER BY due LIMIT 500"
-        if not self.db.query(due, [signal, now]):
+        due = "SELECT id, size FROM outbox WHERE route = ? AND signal = ? AND due <= ? ORDER BY due LIMIT 500"
+        if not self.db.query(due, [self._route, signal, now]):
             return {}
         with self.db.transaction():
-            rows = self.db.query(f"{due} {self.db.skip_locked}", [signal, now])
+            rows = self.db.query(f"{due} {self.db.skip_locked}", [self._route, signal, now])
             totals = accumulate(size for _, size in rows)
             ids = [
                 row[0]
@@ -55,16 +63,18 @@ class Outbox:
         for some in chunks(ids):
             self.db.execute(f"DELETE FROM outbox WHERE id IN ({marks(some)})", some)
 
-    def backlog(self) -> tuple[int, int]:
-        """Requests and bytes."""
-        [(count, size)] = self.db.query("SELECT count(*), sum(size) FROM outbox")
+    def backlog(self, *, acknowledged: bool | None = None) -> tuple[int, int]:
+        """Requests and bytes, of every route."""
+        only = "" if acknowledged is None else f"WHERE is_acknowledged = {int(acknowledged)}"
+        [(count, size)] = self.db.query(f"SELECT count(*), sum(size) FROM outbox {only}")
         return count, int(size or 0)
 
     def trim(self, max_bytes: float) -> int:
-        """Drop the oldest requests beyond the cap, and say how many."""
-        excess, ids = self.backlog()[1] - max_bytes, []
+        """Drop the oldest requests beyond the cap, never an acknowledged one, and say how many."""
+        excess, ids = self.backlog(acknowledged=False)[1] - max_bytes, []
         if excess > 0:
-            for row_id, size in self.db.query("SELECT id, size FROM outbox ORDER BY id LIMIT 50000"):
+            oldest = "SELECT id, size FROM outbox WHERE is_acknowledged = 0 ORDER BY id LIMIT 50000"
+            for row_id, size in self.db.query(oldest):
                 if excess > 0:
                     ids.append(row_id)
                     excess -= size

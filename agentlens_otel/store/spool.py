@@ -33,12 +33,12 @@ class Part(NamedTuple):
 class OpenTrace:
     trace_id: str
     lease: float
+    handled: list[str]
     last_arrival: float
     arrivals: int
     looks: int
     waiting_bytes: int
     waiting_spans: int
-    handled: list[str]
     parts: list[Part] = field(default_factory=list)
 
 
@@ -116,23 +116,15 @@ class Spool:
         traces: dict[str, OpenTrace] = {}
         lease, size = now + _LEASE_SECONDS, 0
         with self.db.transaction():
-            for trace_id, last_arrival, arrivals, looks, waiting_bytes, spans, handled in self.db.query(
-                "SELECT trace_id, last_arrival, arrivals, looks, waiting_bytes, waiting_spans, handled"
-                f" {due} {self.db.skip_locked}",
+            for trace_id, stored_bytes, handled, *counts in self.db.query(
+                "SELECT trace_id, stored_bytes, handled, last_arrival, arrivals, looks, waiting_bytes,"
+                f" waiting_spans {due} {self.db.skip_locked}",
                 [now, now, limit],
             ):
+                # By all that is stored: one late span has a handled trace read again.
                 if size < _BATCH_BYTES:
-                    size += waiting_bytes
-                    traces[trace_id] = OpenTrace(
-                        trace_id,
-                        lease,
-                        last_arrival,
-                        arrivals,
-                        looks,
-                        waiting_bytes,
-                        spans,
-                        _split_ids(handled),
-                    )
+                    size += stored_bytes
+                    traces[trace_id] = OpenTrace(trace_id, lease, _split_ids(handled), *counts)
             ids = list(traces)
             if not ids:
                 return []
@@ -144,8 +136,22 @@ class Spool:
             f" WHERE trace_id IN ({marks(ids)}) AND is_done = 0",
             ids,
         ):
-            traces[trace_id].parts.append(Part(*part))
+            trace = traces[trace_id]
+            trace.parts.append(Part(*part))
+            # It may have come since the trace was taken.
+            trace.last_arrival = max(trace.last_arrival, trace.parts[-1].arrival)
         return list(traces.values())
+
+    def renew(self, traces: Sequence[OpenTrace], now: float) -> None:
+        ids, lease = [trace.trace_id for trace in traces], now + _LEASE_SECONDS
+        with self.db.transaction():
+            self.still_leased(traces)
+            self.db.execute(
+                f"UPDATE spool_traces SET lease = ? WHERE trace_id IN ({marks(ids)}) AND lease = ?",
+                [lease, *ids, traces[0].lease],
+            )
+        for trace in traces:
+            trace.lease = lease
 
     def still_leased(self, traces: Sequence[OpenTrace]) -> set[str]:
         """Those that no other process has taken over. Keeps them so until this transaction ends."""

@@ -23,11 +23,11 @@ def _queue(db: Database, clock: Callable[[], float]) -> JobQueue:
 
 
 class Store:
-    def __init__(self, db: Database, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, db: Database, clock: Callable[[], float] = time.time, route: str = "") -> None:
         self.db = db
         self.results = Results(db)
         self.cache = JudgeCache(db, clock=clock)
         self.jobs = _queue(db, clock)
         self.ledger = Ledger(db)
-        self.outbox = Outbox(db)
+        self.outbox = Outbox(db, route)
         self.health = Health(db)

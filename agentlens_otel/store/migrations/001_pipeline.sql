@@ -126,6 +126,10 @@ CREATE TABLE spending (
 CREATE TABLE outbox (
   -- A courier whose lease ran out must not remove a later row by the same id.
   id $serial $never_reused,
+  -- Which processes may send it: empty for receivers and workers, else a span processor's destination.
+  route TEXT NOT NULL,
+  -- A receiver has told a sender that it has this, so it is never dropped for room.
+  is_acknowledged INTEGER NOT NULL,
   signal TEXT NOT NULL,
   trace_id TEXT NOT NULL,
   due DOUBLE PRECISION NOT NULL,
@@ -133,7 +137,7 @@ CREATE TABLE outbox (
   body BYTEA NOT NULL
 );
 
-CREATE INDEX outbox_due ON outbox (signal, due, size);
+CREATE INDEX outbox_due ON outbox (route, signal, due, is_acknowledged, size);
 
 CREATE TABLE verdicts (
   key TEXT PRIMARY KEY,
