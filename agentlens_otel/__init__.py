@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from agentlens_otel.datasets import Example, read_dataset, write_dataset
     from agentlens_otel.evaluators import (
         AnswerRelevance,
         Conciseness,
@@ -50,7 +51,6 @@ if TYPE_CHECKING:
     from agentlens_otel.intake.watch import watch
     from agentlens_otel.model import Case, EvalResult, Message, Run, ToolCall
     from agentlens_otel.offline.api import acompare, aevaluate, compare, evaluate
-    from agentlens_otel.offline.datasets import Example, read_dataset, write_dataset
     from agentlens_otel.offline.evaluation import Evaluation
     from agentlens_otel.offline.gate import Comparison
     from agentlens_otel.store.cache import JudgeCache
@@ -119,7 +119,7 @@ _HOMES = {
     "intake.watch": ["watch"],
     "model": ["Case", "EvalResult", "Message", "Run", "ToolCall"],
     "offline.api": ["evaluate", "aevaluate", "compare", "acompare"],
-    "offline.datasets": ["Example", "read_dataset", "write_dataset"],
+    "datasets": ["Example", "read_dataset", "write_dataset"],
     "offline.evaluation": ["Evaluation"],
     "offline.gate": ["Comparison"],
     "store.cache": ["JudgeCache"],

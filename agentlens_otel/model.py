@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from agentlens_otel.text import as_text
 
@@ -44,6 +44,21 @@ class Span:
     # Where a request enters a service: a server or consumer span, or one whose parent is remote.
     is_entry: bool = False
     dropped_attributes: int = 0
+
+
+class LazySpan(Span):
+    """A subclass sets most fields when it is made, and gives a reader for each that is seldom needed."""
+
+    __slots__ = ("_source",)
+    _source: Any
+    _readers: ClassVar[Mapping[str, Callable[[Any], Any]]]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._readers:
+            raise AttributeError(f"'Span' object has no attribute {name!r}")
+        value = self._readers[name](self._source)
+        setattr(self, name, value)
+        return value
 
 
 @dataclass(slots=True)

@@ -9,10 +9,10 @@ from fuzz.harness import Draw, fuzz, words_in
 
 with atheris.instrument_imports(include=["agentlens_otel"]):
     from agentlens_otel.errors import InputError
-    from agentlens_otel.intake.otlp import parse_spans, read_logs
-    from agentlens_otel.intake.otlp_json import logs_from_json, parse_json, traces_from_json
+    from agentlens_otel.otlp.from_json import logs_from_json, parse_json, traces_from_json
+    from agentlens_otel.otlp.reading import parse_spans, read_logs
 
-WORDS = words_in("intake/otlp_json.py")
+WORDS = words_in("otlp/from_json.py")
 NESTED = {"kvlistValue": {"values": [{"key": "k", "value": {"arrayValue": {"values": [{"intValue": "1"}]}}}]}}
 OWNER = {"attributes": [{"key": "a", "value": NESTED}, {"key": "b", "value": {"bytesValue": "AA=="}}]}
 IDS = {"traceId": "ab" * 16, "spanId": "cd" * 8}

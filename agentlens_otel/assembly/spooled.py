@@ -8,8 +8,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from agentlens_otel.assembly.structure import Shape, shape_of, split_off_late, tombstone_of
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader, Role
-from agentlens_otel.intake.otlp import parse_spans, read_logs
 from agentlens_otel.model import Event, Run, Span, Trace
+from agentlens_otel.otlp.reading import parse_spans, read_logs
 from agentlens_otel.store.spool import Look, OpenTrace, Part
 
 # How long a closed trace is remembered: longer than a Collector retries, and the window for users' feedback.

@@ -14,7 +14,7 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_s
 
 from agentlens_otel.emit.names import SCOPE
 from agentlens_otel.emit.senders import SendError
-from agentlens_otel.intake.otlp import parse_spans, read_logs
+from agentlens_otel.otlp.reading import parse_spans, read_logs
 
 
 def _context(trace_id: str, span_id: str | None) -> SpanContext:

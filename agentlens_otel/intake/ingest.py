@@ -16,10 +16,10 @@ from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.errors import InputError, StoreError
-from agentlens_otel.intake.decoded_size import most_decoded_bytes
-from agentlens_otel.intake.otlp import parse_spans
-from agentlens_otel.intake.otlp_json import logs_from_json, parse_json, traces_from_json
 from agentlens_otel.intake.splitting import Origin, spans_request, split_logs, split_spans
+from agentlens_otel.otlp.decoded_size import most_decoded_bytes
+from agentlens_otel.otlp.from_json import logs_from_json, parse_json, traces_from_json
+from agentlens_otel.otlp.reading import parse_spans
 from agentlens_otel.store.held import HeldSpans
 from agentlens_otel.store.outbox import Outbox, Signal
 from agentlens_otel.store.results import RunKey

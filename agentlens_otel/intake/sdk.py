@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
-from agentlens_otel.intake.lazy_span import LazySpan
-from agentlens_otel.model import Event, Span
+from agentlens_otel.model import Event, LazySpan, Span
 
 
 def _is_entry(span: ReadableSpan) -> bool:

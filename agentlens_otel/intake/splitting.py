@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from agentlens_otel.emit.names import SCOPE
-from agentlens_otel.intake.otlp import NO_SPAN_ID, NO_TRACE_ID
+from agentlens_otel.otlp.reading import NO_SPAN_ID, NO_TRACE_ID
 
 
 class Origin(NamedTuple):

@@ -16,13 +16,13 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from pydantic import BaseModel
 
+from agentlens_otel.datasets import Example
 from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.background import in_thread
 from agentlens_otel.intake.sdk import read_sdk_span
 from agentlens_otel.intake.tracing import sdk_provider
 from agentlens_otel.model import Run, Trace
-from agentlens_otel.offline.datasets import Example
 
 
 class _Recorder(SpanProcessor):

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from agentlens_otel.config import Config
+from agentlens_otel.datasets import Example
 from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import MaxSteps, bind_all
@@ -16,7 +17,6 @@ from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.evaluators.concurrency import map_bounded
 from agentlens_otel.evaluators.llm.endpoint import NO_MODEL
 from agentlens_otel.model import Case, EvalResult, Run
-from agentlens_otel.offline.datasets import Example
 from agentlens_otel.offline.evaluation import CaseResult, Evaluation, request_key
 from agentlens_otel.offline.plan import Planner, Trial
 from agentlens_otel.redaction import Redactor

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from agentlens_otel.datasets import read_text
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import PairwiseJudge
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.evaluators.llm.endpoint import NO_MODEL
 from agentlens_otel.model import EvalResult
 from agentlens_otel.offline.batch import Batch
-from agentlens_otel.offline.datasets import read_text
 from agentlens_otel.offline.evaluation import Evaluation, request_key, spending
 from agentlens_otel.offline.gate import Comparison, GateRules, Preference, evaluator_change, preference
 from agentlens_otel.offline.pairs import Pair, Pairing, pair_up

@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields
 from statistics import fmean
 from typing import Any, Self
 
+from agentlens_otel.datasets import Example
 from agentlens_otel.model import OUTCOMES, Case, EvalResult, Outcome, Run
-from agentlens_otel.offline.datasets import Example
 
 _WORST_CASES = 10
 

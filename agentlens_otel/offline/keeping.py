@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentlens_otel.config import Config
+from agentlens_otel.datasets import Example, read_dataset, write_dataset
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import Case, EvalResult
-from agentlens_otel.offline.datasets import Example, read_dataset, write_dataset
 from agentlens_otel.offline.evaluation import Evaluation
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.results import Results, RunKey

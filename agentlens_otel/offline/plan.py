@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agentlens_otel.config import Config
+from agentlens_otel.datasets import Example, read_dataset, read_example, refuse_repeated_ids
 from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import build_evaluator, build_evaluators, import_modules
 from agentlens_otel.evaluators.base import Evaluator
 from agentlens_otel.intake.files import is_trace_file, read_traces
 from agentlens_otel.model import Case, Run
-from agentlens_otel.offline.datasets import Example, read_dataset, read_example, refuse_repeated_ids
 from agentlens_otel.offline.suites import SUITE_SUFFIXES, read_suite
 
 if TYPE_CHECKING:

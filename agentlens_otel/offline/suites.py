@@ -9,8 +9,8 @@ import yaml
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from agentlens_otel.config import Names
+from agentlens_otel.datasets import Example, dataset_records, read_example, refuse_repeated_ids
 from agentlens_otel.errors import InputError
-from agentlens_otel.offline.datasets import Example, dataset_records, read_example, refuse_repeated_ids
 from agentlens_otel.settings import Section, unknown_name, validate
 from agentlens_otel.yaml_file import UniqueKeyLoader, read_yaml
 

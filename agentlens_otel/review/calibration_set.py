@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentlens_otel.config import Config
+from agentlens_otel.datasets import Example, read_dataset, write_dataset
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.evaluators.concurrency import map_bounded
 from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import Case, EvalResult
-from agentlens_otel.offline.datasets import Example, read_dataset, write_dataset
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.asking import Asking, Subject
 from agentlens_otel.review.batch import keep_offline_run, keep_outside_rates

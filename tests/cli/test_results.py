@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from agentlens_otel import EvalResult, Message, Run, ToolCall
-from agentlens_otel.offline.datasets import read_dataset, write_dataset
+from agentlens_otel.datasets import read_dataset, write_dataset
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.results import Results, StoredRun
 from tests.support.offline import cli, cli_json

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from agentlens_otel import JudgeSpanProcessor
-from agentlens_otel.intake.otlp import decode_pairs
+from agentlens_otel.otlp.reading import decode_pairs
 from tests.support.serve import Serve
 from tests.support.traces import run_agent
 

@@ -6,7 +6,7 @@ import pytest
 
 from agentlens_otel.config import parse_config
 from agentlens_otel.emit.endpoints import resolve_endpoints
-from agentlens_otel.intake.otlp import read_spans
+from agentlens_otel.otlp.reading import read_spans
 from tests.support.scripted_judge import Reply
 from tests.support.serve import PROTOBUF, Serve
 from tests.support.traces import TraceBuilder

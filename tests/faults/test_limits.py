@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from agentlens_otel.intake.otlp import parse_spans
+from agentlens_otel.otlp.reading import parse_spans
 from benchmarks.harness import memory_mb
 from tests.support.grpc_client import EXPORT, grpc_status
 from tests.support.serve import PROTOBUF, Serve, ServeProcess

@@ -13,7 +13,7 @@ from opentelemetry.trace import StatusCode
 from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.intake.files import is_trace_file, read_traces
-from agentlens_otel.intake.otlp_json import logs_from_json, traces_from_json
+from agentlens_otel.otlp.from_json import logs_from_json, traces_from_json
 
 TRACE_ID, ROOT, CHILD = "0a" * 16, "0b" * 8, "0c" * 8
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.prompt": "Ciao, è aperto?"}

@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from agentlens_otel.emit.senders import grpc_service
-from agentlens_otel.intake.otlp import read_logs, read_spans
+from agentlens_otel.otlp.reading import read_logs, read_spans
 
 _TYPES = {
     "traces": ExportTraceServiceRequest,

@@ -5,8 +5,8 @@ from urllib.parse import urlencode
 
 import pytest
 
+from agentlens_otel.datasets import read_dataset
 from agentlens_otel.model import ToolCall
-from agentlens_otel.offline.datasets import read_dataset
 from agentlens_otel.web.pages import inbox
 from tests.support.judged_store import MIDNIGHT, read_rows
 from tests.support.pages import words

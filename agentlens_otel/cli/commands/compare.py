@@ -44,10 +44,10 @@ def command(
 
     Each is a dataset, a trace file, a suite, or the saved output of `eval --json`.
     """
+    from agentlens_otel.datasets import write_text
     from agentlens_otel.offline.batch import Batch
     from agentlens_otel.offline.comparing import compare_sources
     from agentlens_otel.offline.console import reserved_stdout, run_with_progress, show
-    from agentlens_otel.offline.datasets import write_text
     from agentlens_otel.offline.display import as_junit, as_markdown, comparison_blocks
     from agentlens_otel.offline.gate import GateRules
     from agentlens_otel.offline.keeping import refuse_bad_target

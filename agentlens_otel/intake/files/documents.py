@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from agentlens_otel.errors import InputError
-from agentlens_otel.intake.otlp_json import parse_json
+from agentlens_otel.otlp.from_json import parse_json
 
 _LINE_OF_MANY = re.compile(r'\{"[^\n]*\n\s*(?<=\n)(?:\{|$)')
 _BLANK = re.compile(r"\s*")

@@ -6,8 +6,8 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from agentlens_otel.intake.otlp import has_valid_ids, read_logs, read_spans
 from agentlens_otel.model import Event, Span
+from agentlens_otel.otlp.reading import has_valid_ids, read_logs, read_spans
 
 # The tag of a request's only field. It is also a line feed, which JSON may begin with.
 REQUEST_TAG = b"\n"

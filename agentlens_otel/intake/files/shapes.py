@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from agentlens_otel.errors import InputError
-from agentlens_otel.intake.otlp import read_logs, read_spans
-from agentlens_otel.intake.otlp_json import logs_from_json, traces_from_json
 from agentlens_otel.model import Event, Span
+from agentlens_otel.otlp.from_json import logs_from_json, traces_from_json
+from agentlens_otel.otlp.reading import read_logs, read_spans
 
 # A string says what had to be left out.
 Item = Span | Event | str

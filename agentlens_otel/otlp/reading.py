@@ -8,9 +8,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from agentlens_otel.intake.lazy_span import LazySpan
-from agentlens_otel.intake.span_schema import SpansRequest
-from agentlens_otel.model import Event, Span
+from agentlens_otel.model import Event, LazySpan, Span
+from agentlens_otel.otlp.span_schema import SpansRequest
 
 NO_TRACE_ID = bytes(16)
 NO_SPAN_ID = bytes(8)

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from agentlens_otel import Case, Message, Run, ToolCall
+from agentlens_otel.datasets import Example, read_dataset, write_dataset
 from agentlens_otel.errors import InputError
-from agentlens_otel.offline.datasets import Example, read_dataset, write_dataset
 
 FULL = Example(
     Case("r-1", "Refund 8841, naïvely", {"tools": ["find_order"]}, ("refund", "gold")),

@@ -1,0 +1,1 @@
+"""The OTLP wire formats, for the receiver, the spool, trace files and export alike."""
