@@ -125,7 +125,8 @@ def test_retention_drops_the_oldest_runs_but_none_that_is_labelled(limit):
             " labelled_at) VALUES (?, ?, 'no_error', 'v', '', 'pass', 'hand', 0)",
             [first.trace_id, first.span_id],
         )
-        settings = RetentionSettings(days=9.5) if limit == "age" else RetentionSettings(max_mb=0.125)
+        # Room for ten runs. The labelled one pushes none of them out.
+        settings = RetentionSettings(days=9.5) if limit == "age" else RetentionSettings(max_mb=0.115)
 
         while apply_retention(db, settings, serve.clock()):
             pass

@@ -131,15 +131,16 @@ class Spool:
             self.db.execute(
                 f"UPDATE spool_traces SET lease = ? WHERE trace_id IN ({marks(ids)})", [lease, *ids]
             )
-        for trace_id, *part in self.db.query(
-            "SELECT trace_id, id, signal, arrival, body FROM spool_parts"
+        # A part may have come since the traces were taken, so the last arrival is read again with it.
+        for trace_id, last_arrival, *part in self.db.query(
+            "SELECT trace_id, last_arrival, spool_parts.id, signal, arrival, body"
+            " FROM spool_parts JOIN spool_traces USING (trace_id)"
             f" WHERE trace_id IN ({marks(ids)}) AND is_done = 0",
             ids,
         ):
             trace = traces[trace_id]
             trace.parts.append(Part(*part))
-            # It may have come since the trace was taken.
-            trace.last_arrival = max(trace.last_arrival, trace.parts[-1].arrival)
+            trace.last_arrival = last_arrival
         return list(traces.values())
 
     def renew(self, traces: Sequence[OpenTrace], now: float) -> None:
