@@ -29,6 +29,9 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        # The process is ours here. At the default, the collector keeps walking the modules being imported,
+        # spans in hand and litellm's heap.
+        gc.set_threshold(20_000)
         try:
             return super().invoke(ctx)
         except (InputError, StoreError) as error:
@@ -44,8 +47,6 @@ class _ToStderr(logging.Handler):
 @click.version_option(package_name="agentlens-otel")
 def main() -> None:
     """Judge AI agent runs from their OpenTelemetry traces."""
-    # The process is ours here. At the default, the collector keeps walking spans in hand and litellm's heap.
-    gc.set_threshold(20_000)
     log = logging.getLogger("agentlens_otel")
     if not log.handlers:
         log.addHandler(_ToStderr())

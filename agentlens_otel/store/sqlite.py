@@ -76,12 +76,7 @@ class SqliteDatabase(Database):
         while True:
             try:
                 with self._writer.lock:
-                    connection = self._open(self._writer)
-                    if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
-                        # Imported only for a new file, because it loads numpy.
-                        import sqlite_utils
-
-                        sqlite_utils.Database(connection, execute_plugins=False).enable_wal()
+                    self._open(self._writer).execute("PRAGMA journal_mode=WAL").fetchall()
                     return
             except sqlite3.Error as error:
                 if "locked" not in str(error) or time.monotonic() > deadline:
