@@ -63,8 +63,11 @@ def _hex_id(name: str, given: Any, digits: int) -> str:
 def _thumb(given: Mapping[str, Any]) -> Thumb:
     if given.get("thumbsdown") is True:
         return "down"
-    value = next((given[key] for key in _THUMB_KEYS if key in given), None)
+    key = next((key for key in _THUMB_KEYS if key in given), "")
+    value = given.get(key)
     spelling = _squeezed(str(value)).removesuffix(".0") if isinstance(value, str | int | float) else ""
+    if (key, spelling) == ("rating", "1"):
+        raise InputError('a rating of 1 may be one star or a thumbs-up; send thumb "up" or "down"')
     for thumb, spellings in _THUMBS.items():
         if spelling in spellings:
             return thumb

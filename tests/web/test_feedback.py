@@ -54,6 +54,7 @@ def test_a_comment_is_kept_under_its_usual_names(ui, key):
         pytest.param({"trace_id": "0" * 32}, 400, "no span was active", id="the invalid id"),
         pytest.param({"span_id": 7}, 400, "span_id must be", id="span id"),
         pytest.param({"thumb": 3}, 400, "thumb must be", id="stars"),
+        pytest.param({"thumb": None, "rating": 1}, 400, "may be one star", id="one star"),
         pytest.param({"comment": "x" * 10_001}, 400, "at most 10,000", id="long comment"),
         pytest.param({"comment": "x" * 2**20}, 413, "over 1 MiB", id="large body"),
     ],
