@@ -123,6 +123,29 @@ def test_retries(judge_server, monkeypatch, replies, outcome, expected_waits):
     assert KEY not in str(result)
 
 
+def side_by_side(judge, answers):
+    async def ask_all():
+        return await asyncio.gather(*(judge.aevaluate(Run("q", answer)) for answer in answers))
+
+    return [result.outcome for result in asyncio.run(ask_all())]
+
+
+@pytest.mark.parametrize(("status", "rounds", "asked"), [(503, 3, 1), (503, 2, 5), (429, 3, 5)])
+def test_a_model_that_stays_down_is_asked_one_question_at_a_time(judge_server, status, rounds, asked):
+    judge = judge_at(judge_server, [], own={"cache": "memory"})
+    judge.evaluate(Run("q", "z"))
+    judge_server.script = lambda prompt: Reply(status=status)
+    for _ in range(rounds):
+        side_by_side(judge, "ab")
+    judge_server.prompts.clear()
+
+    assert side_by_side(judge, "abcdez") == ["error"] * 5 + ["pass"]
+    assert len(set(judge_server.prompts)) == asked
+
+    judge_server.script = lambda prompt: score(5)
+    assert side_by_side(judge, "a") + side_by_side(judge, "bcde") == ["pass"] * 5
+
+
 @pytest.mark.parametrize(
     ("parameter", "complaint", "refusals"),
     [

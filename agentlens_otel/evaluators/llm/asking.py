@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from agentlens_otel.evaluators.background import background, on_loop
@@ -12,6 +12,7 @@ from agentlens_otel.evaluators.llm.caching import Verdicts
 from agentlens_otel.evaluators.llm.client import LLMRequest
 from agentlens_otel.evaluators.llm.endpoint import Endpoint
 from agentlens_otel.evaluators.llm.failures import CallFailedError, PromptTooLongError
+from agentlens_otel.evaluators.llm.outage import Outage
 from agentlens_otel.evaluators.llm.replies import ReplyForm, UnreadableReplyError, Verdict
 from agentlens_otel.evaluators.llm.spending import Spending, receipt
 from agentlens_otel.model import Message, Run
@@ -61,6 +62,7 @@ class Asker:
     evaluator: str
     retries: int
     sleep: Sleep
+    outage: Outage = field(default_factory=Outage)
 
     @property
     def _room(self) -> int:
@@ -88,19 +90,28 @@ class Asker:
 
     async def ask_patiently(self, question: Question) -> Answer:
         """Wait out a busy model three times. Every failure is an answer with an error."""
-        waits = iter(_BUSY_WAITS)
-        while True:
+        rounds_before, error = self.outage.rounds, self.outage.refusal
+        if error is None or not self.estimate(question).calls:
             try:
-                return await self.ask(question)
+                with self.outage.asking():
+                    return await self._retrying(question)
             except JudgeSetupError as failure:
                 error = {"error_type": "judge_setup", "message": str(failure)}
             except JudgeBusyError as failure:
-                if (wait := next(waits, None)) is not None:
-                    asked = failure.retry_after
-                    await self.sleep(wait if asked is None else min(asked, _LONGEST_WAIT))
-                    continue
                 error = {"error_type": failure.error_type, "message": str(failure)}
-            return Answer(self.prompt(question), self.endpoint.model, Spending(cached=False), error=error)
+                # A model that limits the rate is up, and later questions may get through.
+                if failure.error_type != "rate_limit":
+                    self.outage.failed(rounds_before, error)
+        return Answer(self.prompt(question), self.endpoint.model, Spending(cached=False), error=error)
+
+    async def _retrying(self, question: Question) -> Answer:
+        for wait in _BUSY_WAITS:
+            try:
+                return await self.ask(question)
+            except JudgeBusyError as failure:
+                asked = failure.retry_after
+                await self.sleep(wait if asked is None else min(asked, _LONGEST_WAIT))
+        return await self.ask(question)
 
     async def _share(
         self, question: Question, messages: Sequence[Message], caller: asyncio.AbstractEventLoop
@@ -161,6 +172,7 @@ class Asker:
                         continue
                 error: dict[str, Any] = {"error_type": failure.error_type, "message": str(failure)}
                 return Answer(_text(messages), model, spent, error=error)
+            self.outage.end()
             model, spent = response.model, spent + receipt(response.usage)
             try:
                 verdict = form.read(response.content, response.finish_reason)
