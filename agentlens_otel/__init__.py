@@ -46,13 +46,13 @@ if TYPE_CHECKING:
         UserFrustration,
         evaluator,
     )
-    from agentlens_otel.intake.log_processor import JudgeLogProcessor
-    from agentlens_otel.intake.processor import JudgeSpanProcessor
-    from agentlens_otel.intake.watch import watch
     from agentlens_otel.model import Case, EvalResult, Message, Run, ToolCall
     from agentlens_otel.offline.api import acompare, aevaluate, compare, evaluate
     from agentlens_otel.offline.evaluation import Evaluation
     from agentlens_otel.offline.gate import Comparison
+    from agentlens_otel.processor.log_processor import JudgeLogProcessor
+    from agentlens_otel.processor.processor import JudgeSpanProcessor
+    from agentlens_otel.processor.watch import watch
     from agentlens_otel.store.cache import JudgeCache
 
 __all__ = [
@@ -114,9 +114,9 @@ __all__ = [
 
 # Every other name is an evaluator or belongs with them.
 _HOMES = {
-    "intake.log_processor": ["JudgeLogProcessor"],
-    "intake.processor": ["JudgeSpanProcessor"],
-    "intake.watch": ["watch"],
+    "processor.log_processor": ["JudgeLogProcessor"],
+    "processor.processor": ["JudgeSpanProcessor"],
+    "processor.watch": ["watch"],
     "model": ["Case", "EvalResult", "Message", "Run", "ToolCall"],
     "offline.api": ["evaluate", "aevaluate", "compare", "acompare"],
     "datasets": ["Example", "read_dataset", "write_dataset"],

@@ -4,15 +4,36 @@ import logging
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
+from opentelemetry import context
+
 from agentlens_otel.errors import StoreError
-from agentlens_otel.evaluators.own_calls import own_call
 
 log = logging.getLogger("agentlens_otel")
 _PAUSE_AFTER_ERROR_SECONDS = 1
+_judging = ContextVar("agentlens_judging", default=False)
+
+
+def judging() -> bool:
+    """Whether this thread or task is making a judge call."""
+    return _judging.get()
+
+
+@contextmanager
+def own_call() -> Iterator[None]:
+    """Ask instrumentation to stay silent, and set `judging` for the kind that does not listen."""
+    token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+    mark = _judging.set(True)
+    try:
+        yield
+    finally:
+        _judging.reset(mark)
+        context.detach(token)
 
 
 def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:

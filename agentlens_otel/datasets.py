@@ -13,9 +13,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from agentlens_otel.config import Names
+from agentlens_otel.config.settings import Section, validate
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import Case, Run
-from agentlens_otel.settings import Section, validate
 from agentlens_otel.sheets import SheetRow, parse_number, read_sheet, write_sheet
 from agentlens_otel.text import one_line
 

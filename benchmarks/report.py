@@ -15,8 +15,8 @@ from contextlib import closing
 from pathlib import Path
 
 from agentlens_otel.config import Config
+from agentlens_otel.live.gauges import read_gauges
 from agentlens_otel.model import EvalResult, Run
-from agentlens_otel.reporting.gauges import read_gauges
 from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.database import Database

@@ -15,8 +15,8 @@ from fuzz.harness import Draw, fuzz, words_in
 
 with atheris.instrument_imports(include=["agentlens_otel.dialects"]):
     from agentlens_otel.dialects import Reader
-    from agentlens_otel.intake.files import read_traces
     from agentlens_otel.model import Run, Span, Trace
+    from agentlens_otel.otlp.files import read_traces
 
 WORDS = words_in("dialects/**/*.py")
 READER = Reader()

@@ -11,8 +11,8 @@ import scipy.stats  # noqa: F401 - imported at first use, it would look like a h
 from fuzz.harness import Draw, fuzz, words_in
 
 with atheris.instrument_imports(include=["agentlens_otel"]):
+    from agentlens_otel.calibration.calibration_sheet import calibrate_sheet
     from agentlens_otel.errors import InputError
-    from agentlens_otel.review.calibration_sheet import calibrate_sheet
 
 WORDS = [*'",;\t\r\n\0', "sep=;\n", "4,5", "1e999", "nan", "-1", "²", "9" * 5000, "human_2", "labeller"]
 WORDS += words_in("sheets.py", "review/calibration_sheet.py", "review/verdicts.py")

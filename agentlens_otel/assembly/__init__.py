@@ -1,1 +1,1 @@
-"""The spool, and when a run is complete."""
+"""When a run is complete, for spans in memory and for spans in the spool."""

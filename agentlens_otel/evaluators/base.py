@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from agentlens_otel.conditions import When
+from agentlens_otel.config.conditions import When
 from agentlens_otel.model import Case, EvalResult, Run
 
 if TYPE_CHECKING:

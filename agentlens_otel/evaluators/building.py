@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from agentlens_otel.config import Config, JudgeSettings
+from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.evaluators.checks.budgets import MaxSteps
@@ -19,7 +20,6 @@ from agentlens_otel.evaluators.definition import Definition, parameters
 from agentlens_otel.evaluators.judges.overall import AnswerRelevance, Faithfulness
 from agentlens_otel.evaluators.judges.panel import LLMPanel
 from agentlens_otel.evaluators.kinds import BUILT_IN
-from agentlens_otel.settings import unknown_name
 from agentlens_otel.store.cache import JudgeCache
 
 

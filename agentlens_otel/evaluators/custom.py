@@ -11,13 +11,13 @@ from numbers import Real
 from typing import Any, Self, overload
 
 from agentlens_otel.config import Share
+from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.background import in_thread
 from agentlens_otel.evaluators.checks.check import crashed
 from agentlens_otel.evaluators.definition import INTERNAL, DefinedEvaluator, digest
 from agentlens_otel.evaluators.kinds import BUILT_IN, PRESETS
 from agentlens_otel.model import Case, EvalResult, Run
-from agentlens_otel.settings import unknown_name
 from agentlens_otel.text import as_text, storable
 
 Function = Callable[..., Any]

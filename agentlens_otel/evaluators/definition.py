@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, StringConstraints, TypeAdapter, ValidationError
 
-from agentlens_otel.conditions import When
+from agentlens_otel.config.conditions import When
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Evaluator
 from agentlens_otel.model import Case, EvalResult, Run

@@ -20,9 +20,9 @@ from agentlens_otel.datasets import Example
 from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.background import in_thread
-from agentlens_otel.intake.sdk import read_sdk_span
-from agentlens_otel.intake.tracing import sdk_provider
 from agentlens_otel.model import Run, Trace
+from agentlens_otel.otlp.sdk import read_sdk_span
+from agentlens_otel.otlp.tracing import sdk_provider
 
 
 class _Recorder(SpanProcessor):

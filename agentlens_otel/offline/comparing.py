@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from agentlens_otel.calibration.status import is_calibrated
 from agentlens_otel.datasets import read_text
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import PairwiseJudge
@@ -18,7 +19,6 @@ from agentlens_otel.offline.evaluation import Evaluation, request_key, spending
 from agentlens_otel.offline.gate import Comparison, GateRules, Preference, evaluator_change, preference
 from agentlens_otel.offline.pairs import Pair, Pairing, pair_up
 from agentlens_otel.offline.plan import AgentOptions, Source, Trial
-from agentlens_otel.review.status import is_calibrated
 
 # Already scored, or still to be.
 _Side = Evaluation | list[Trial]

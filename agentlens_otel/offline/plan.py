@@ -14,9 +14,9 @@ from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import build_evaluator, build_evaluators, import_modules
 from agentlens_otel.evaluators.base import Evaluator
-from agentlens_otel.intake.files import is_trace_file, read_traces
 from agentlens_otel.model import Case, Run
 from agentlens_otel.offline.suites import SUITE_SUFFIXES, read_suite
+from agentlens_otel.otlp.files import is_trace_file, read_traces
 
 if TYPE_CHECKING:
     from agentlens_otel.offline.agent import Agent

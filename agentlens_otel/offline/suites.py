@@ -9,10 +9,10 @@ import yaml
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from agentlens_otel.config import Names
+from agentlens_otel.config.settings import Section, unknown_name, validate
+from agentlens_otel.config.yaml_file import UniqueKeyLoader, read_yaml
 from agentlens_otel.datasets import Example, dataset_records, read_example, refuse_repeated_ids
 from agentlens_otel.errors import InputError
-from agentlens_otel.settings import Section, unknown_name, validate
-from agentlens_otel.yaml_file import UniqueKeyLoader, read_yaml
 
 SUITE_SUFFIXES = (".yaml", ".yml")
 _CASE_KEYS = ("id", "input", "expected", "evaluators", "tags", "history", "context")

@@ -1,1 +1,1 @@
-"""What the store says about quality: rates, their gauges, and the regression alarm."""
+"""What the store says about quality: rates, failures and the regression alarm."""

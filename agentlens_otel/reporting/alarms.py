@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from agentlens_otel.conditions import When
 from agentlens_otel.config import Config, SamplingSettings
+from agentlens_otel.config.conditions import When
 from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.store.alarms import AlarmState, AlarmStates
 from agentlens_otel.store.database import Database

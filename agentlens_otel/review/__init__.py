@@ -1,1 +1,1 @@
-"""People's labels: the queue that draws them, the sheets that carry them, and calibration against them."""
+"""People's labels: the queue that draws them, and the sheets that carry them."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from agentlens_otel.config import Config
+from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
-from agentlens_otel.settings import unknown_name
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.rates import Version, latest_verdict_time, versions

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from agentlens_otel.errors import InputError
-from agentlens_otel.intake.otlp_http import refusal
+from agentlens_otel.receiver.otlp_http import refusal
 from agentlens_otel.serving.access import SESSION_SECONDS, Token
 from agentlens_otel.web.app import FEEDBACK_PATH, html, read_form
 from agentlens_otel.web.exchange import Page, Visit, problem

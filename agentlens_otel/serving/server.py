@@ -12,9 +12,9 @@ from agentlens_otel.config import Config
 from agentlens_otel.emit.endpoints import refuse_loop, resolve_endpoints
 from agentlens_otel.emit.meters import PrometheusPage
 from agentlens_otel.emit.senders import sender_for
-from agentlens_otel.intake.otlp_grpc import start_grpc
-from agentlens_otel.intake.otlp_http import add_otlp_routes
-from agentlens_otel.receiver import Receiver
+from agentlens_otel.receiver.otlp_grpc import start_grpc
+from agentlens_otel.receiver.otlp_http import add_otlp_routes
+from agentlens_otel.receiver.receiver import Receiver
 from agentlens_otel.serving.access import Address, Token
 from agentlens_otel.serving.http import listening
 from agentlens_otel.serving.pages import pages_application

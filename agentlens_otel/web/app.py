@@ -12,7 +12,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from agentlens_otel.background import Loop, describe
 from agentlens_otel.errors import InputError, StoreError
-from agentlens_otel.feedback import read_feedback
+from agentlens_otel.live.feedback import read_feedback
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.search import SearchIndex

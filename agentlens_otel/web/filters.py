@@ -6,11 +6,11 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Self
 
+from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.emit.metrics import OTHER
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import OUTCOMES
 from agentlens_otel.moments import read_moment
-from agentlens_otel.settings import unknown_name
 from agentlens_otel.store.inbox import FEEDBACK, STATES, Wanted
 from agentlens_otel.store.windows import Window
 from agentlens_otel.text import one_line

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import promql_parser
 
-from agentlens_otel.yaml_file import read_yaml
+from agentlens_otel.config.yaml_file import read_yaml
 from tests.support.needs import PROJECT, program
 
 COLLECTOR = PROJECT / "collector"

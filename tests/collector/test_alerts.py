@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from agentlens_otel.yaml_file import read_yaml
+from agentlens_otel.config.yaml_file import read_yaml
 from tests.collector.shipped import COLLECTOR, alert_rules, promtool
 
 CASES = Path(__file__).with_name("alerts_test.yml")

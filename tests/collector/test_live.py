@@ -13,10 +13,10 @@ from urllib.request import ProxyHandler, build_opener
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from agentlens_otel.config.yaml_file import read_yaml
 from agentlens_otel.review.judges import stored_judge
 from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.store.connect import connect
-from agentlens_otel.yaml_file import read_yaml
 from tests.collector.reference import documented_metrics
 from tests.collector.shipped import (
     ALERTS,

@@ -3,8 +3,8 @@
 import re
 
 from agentlens_otel.emit import names, records
+from agentlens_otel.live.gauges import GAUGES
 from agentlens_otel.model import EvalResult
-from agentlens_otel.reporting.gauges import GAUGES
 from tests.collector.reference import PAGE, documented_metrics
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from agentlens_otel.config import load_config
-from agentlens_otel.yaml_file import read_yaml
+from agentlens_otel.config.yaml_file import read_yaml
 from tests.collector.shipped import COLLECTOR, dashboards
 from tests.support.needs import program
 from tests.support.serve import Serve

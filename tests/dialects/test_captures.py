@@ -10,8 +10,8 @@ from agentlens_otel.cli import main
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.evaluators import Judge, build_evaluators
-from agentlens_otel.intake.files import read_traces
 from agentlens_otel.model import Trace
+from agentlens_otel.otlp.files import read_traces
 from tests.support.captures import CAPTURES, assert_expected_runs, folder
 
 pytestmark = pytest.mark.parametrize("capture", CAPTURES)

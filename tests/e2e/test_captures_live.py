@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agentlens_otel.intake.files import read_traces
+from agentlens_otel.otlp.files import read_traces
 from tests.support.captures import CAPTURES, assert_expected_runs, folder
 from tests.support.serve import Serve
 

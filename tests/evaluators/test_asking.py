@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from agentlens_otel import JudgeCache, Run
+from agentlens_otel.background import judging
 from agentlens_otel.config import DEFAULT_STORE, JudgeSettings
 from agentlens_otel.evaluators import JudgeBusyError, LLMResponse, LLMRubric, MockLLM, Usage
-from agentlens_otel.evaluators.own_calls import judging
 from agentlens_otel.store.connect import connect
 from tests.support.replies import score
 

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from agentlens_otel import JudgeSpanProcessor, evaluator
 from agentlens_otel.dialects import Reader
 from agentlens_otel.dialects.view import SpanView
-from agentlens_otel.judging import admission
+from agentlens_otel.live import admission
 from agentlens_otel.model import Trace
 from agentlens_otel.otlp.reading import read_spans
 from tests.support.scripted_judge import Reply

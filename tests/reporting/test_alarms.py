@@ -3,8 +3,8 @@ import random
 import pytest
 
 from agentlens_otel.config import parse_config
+from agentlens_otel.live.gauges import read_gauges
 from agentlens_otel.reporting.alarms import Alarms, acknowledge, current_alarms
-from agentlens_otel.reporting.gauges import read_gauges
 from tests.support.judged_store import MIDNIGHT, cli, cli_json
 
 FLOOR = {"alarm": {"floor": 0.9}}

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from agentlens_otel.config import parse_config
+from agentlens_otel.live.gauges import GAUGES, read_gauges
 from agentlens_otel.model import EvalResult
-from agentlens_otel.reporting.gauges import GAUGES, read_gauges
 from agentlens_otel.store.health import Health
 from agentlens_otel.store.results import HourlySums, Slice
 from tests.support.judged_store import MIDNIGHT, cli, cli_json, label_some

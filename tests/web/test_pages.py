@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
+from agentlens_otel.calibration.audit import Audit
 from agentlens_otel.config import parse_config
 from agentlens_otel.model import EvalResult, Message, ToolCall
 from agentlens_otel.reporting.alarms import Alarms
-from agentlens_otel.review.audit import Audit
 from agentlens_otel.store.audits import put_audit
 from agentlens_otel.store.health import Health
 from agentlens_otel.store.ledger import Ledger

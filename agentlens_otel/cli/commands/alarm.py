@@ -27,10 +27,10 @@ def command(
     config: Config, action: str, evaluator: str | None, service: str | None, relearn: bool, as_json: bool
 ) -> None:
     """Show the regression alarms, or reset them with `alarm ack`."""
+    from agentlens_otel.config.settings import unknown_name
     from agentlens_otel.reporting.alarms import acknowledge, current_alarms
     from agentlens_otel.reporting.display import alarm_text
     from agentlens_otel.review.judges import stored_judge
-    from agentlens_otel.settings import unknown_name
     from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json, say
 

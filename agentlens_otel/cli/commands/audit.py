@@ -27,8 +27,8 @@ def command(
     config: Config, evaluator: str | None, runs: int, dry_run: bool, yes: bool, as_json: bool
 ) -> None:
     """Probe a judge for bias, on your own stored runs."""
-    from agentlens_otel.review.audit import Auditor
-    from agentlens_otel.review.display import agree_to_spend, show_audit
+    from agentlens_otel.calibration.audit import Auditor
+    from agentlens_otel.calibration.display import agree_to_spend, show_audit
     from agentlens_otel.review.judges import configured_judge
     from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json

@@ -11,8 +11,8 @@ import click
 from agentlens_otel.cli.options import json_option, with_config
 
 if TYPE_CHECKING:
+    from agentlens_otel.calibration.calibration import Calibrated
     from agentlens_otel.config import Config
-    from agentlens_otel.review.calibration import Calibrated
     from agentlens_otel.store.database import Database
 
 
@@ -45,9 +45,9 @@ def command(
 
     FILE.csv has the columns human and judge, or human, judge_ab and judge_ba.
     """
-    from agentlens_otel.review.calibration import Calibrated
-    from agentlens_otel.review.calibration_sheet import calibrate_sheet
-    from agentlens_otel.review.display import show_calibration
+    from agentlens_otel.calibration.calibration import Calibrated
+    from agentlens_otel.calibration.calibration_sheet import calibrate_sheet
+    from agentlens_otel.calibration.display import show_calibration
     from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json
 
@@ -75,8 +75,8 @@ def command(
 def _from_store(
     db: Database, config: Config, name: str | None, version: str | None, rescore: bool, dataset: str | None
 ) -> Calibrated:
-    from agentlens_otel.review import calibration_set as sets
-    from agentlens_otel.review.asking import estimate
+    from agentlens_otel.calibration import calibration_set as sets
+    from agentlens_otel.calibration.asking import estimate
     from agentlens_otel.review.judges import configured_judge
 
     if not (rescore or dataset):
@@ -91,7 +91,7 @@ def _from_store(
 
 
 def _save(db: Database, calibrated: Calibrated, path: str) -> None:
-    from agentlens_otel.review.calibration_set import save_set, stored_set
+    from agentlens_otel.calibration.calibration_set import save_set, stored_set
 
     members = stored_set(db, calibrated.evaluator or "", calibrated.version)
     save_set(path, members)

@@ -38,7 +38,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Erase a user, conversation or trace from the store, spool and cache."""
-    from agentlens_otel.forgetting import forget
+    from agentlens_otel.receiver.forgetting import forget
     from agentlens_otel.terminal import print_json, say
 
     options: dict[Subject, str | None] = {"user_id": user, "session_id": conversation, "trace_id": trace}

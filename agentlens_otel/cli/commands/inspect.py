@@ -28,7 +28,7 @@ def command(files: tuple[str, ...], show_prompts: bool, as_json: bool, config: C
     not; or a folder of these; or - for standard input.
     """
     from agentlens_otel.dialects import Reader
-    from agentlens_otel.intake.files import read_traces
+    from agentlens_otel.otlp.files import read_traces
     from agentlens_otel.redaction import Redactor
     from agentlens_otel.terminal import print_json
 
@@ -57,7 +57,7 @@ def _prompts(runs: list[Run], config: Config) -> list[dict[str, str]]:
 def _show(
     runs: list[tuple[Run, Run]], prompts: list[dict[str, str]] | None, runless: list[Trace], reader: Reader
 ) -> None:
-    from agentlens_otel.dialects.rendering import prompts_text, run_lines, runless_lines
+    from agentlens_otel.cli.rendering import prompts_text, run_lines, runless_lines
     from agentlens_otel.terminal import console, say
 
     out = console()

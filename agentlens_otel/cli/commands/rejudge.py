@@ -32,10 +32,10 @@ def command(
     as_json: bool,
 ) -> None:
     """Score stored runs with the configuration's judge versions, to give them a baseline."""
-    from agentlens_otel.review.asking import total
-    from agentlens_otel.review.display import agree_to_spend, show_rejudged
+    from agentlens_otel.calibration.asking import total
+    from agentlens_otel.calibration.display import agree_to_spend, show_rejudged
+    from agentlens_otel.calibration.rejudge import Rejudging
     from agentlens_otel.review.judges import configured_judges
-    from agentlens_otel.review.rejudge import Rejudging
     from agentlens_otel.store.connect import connect
     from agentlens_otel.store.windows import window_between
     from agentlens_otel.terminal import print_json

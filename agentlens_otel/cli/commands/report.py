@@ -32,9 +32,9 @@ def command(
     as_json: bool,
 ) -> None:
     """Show pass rates, corrected for sampling and for judge error."""
+    from agentlens_otel.config.settings import unknown_name
     from agentlens_otel.reporting.display import show_report
     from agentlens_otel.reporting.report import build_report
-    from agentlens_otel.settings import unknown_name
     from agentlens_otel.store.connect import connect
     from agentlens_otel.store.rates import dimension_names, versions
     from agentlens_otel.store.windows import window_between

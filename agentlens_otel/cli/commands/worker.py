@@ -23,7 +23,7 @@ def command(config: Config) -> None:
     from agentlens_otel.emit.endpoints import resolve_endpoints
     from agentlens_otel.emit.senders import sender_for
     from agentlens_otel.errors import InputError
-    from agentlens_otel.pipeline import Pipeline
+    from agentlens_otel.live.pipeline import Pipeline
     from agentlens_otel.serving.http import stop_signal
     from agentlens_otel.store.connect import await_first_contact, connect_despite_outage
     from agentlens_otel.store.store import Store

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
 
 from agentlens_otel.config import Names, Share
+from agentlens_otel.config.settings import Section
 from agentlens_otel.evaluators.definition import Text
 from agentlens_otel.evaluators.judges.model_judge import ModelJudge, Task
 from agentlens_otel.evaluators.judges.overall import graded_task
@@ -15,7 +16,6 @@ from agentlens_otel.evaluators.judges.prompting import prompt_text
 from agentlens_otel.evaluators.llm.replies import PASS_FAIL, Verdict
 from agentlens_otel.evaluators.scale import TOLERANCE, Scale
 from agentlens_otel.model import EvalResult
-from agentlens_otel.settings import Section
 from agentlens_otel.text import one_line
 
 _NAME_WIDTH = 60

@@ -7,9 +7,9 @@ from functools import cache, lru_cache
 from importlib import resources
 from string import Template
 
+from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.evaluators.judges.evidence import Clerk, Exhibit, fit
 from agentlens_otel.model import Message
-from agentlens_otel.settings import unknown_name
 from agentlens_otel.text import storable
 
 # In our own templates, a tag around a variable goes when there is nothing to put in it.

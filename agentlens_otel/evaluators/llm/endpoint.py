@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+from agentlens_otel.background import own_call
 from agentlens_otel.config import JudgeSettings
 from agentlens_otel.evaluators.background import background, in_thread, on_loop
 from agentlens_otel.evaluators.base import JudgeBusyError, JudgeSetupError
@@ -13,7 +14,6 @@ from agentlens_otel.evaluators.llm import catalog
 from agentlens_otel.evaluators.llm.client import LLMRequest, LLMResponse, Usage
 from agentlens_otel.evaluators.llm.failures import classify
 from agentlens_otel.evaluators.llm.litellm_client import LiteLLMClient
-from agentlens_otel.evaluators.own_calls import own_call
 
 UNLISTED_CONTEXT_TOKENS = 32_000
 NO_MODEL = (

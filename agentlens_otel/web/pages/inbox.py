@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.reporting.alarms import current_alarms
-from agentlens_otel.settings import unknown_name
+from agentlens_otel.reporting.grouping import NONE, Entry, Problem, group
 from agentlens_otel.store.feedback import Feedback, Feedbacks
 from agentlens_otel.store.inbox import find, has_runs
 from agentlens_otel.store.marks import Mark, Marks
@@ -14,7 +15,6 @@ from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.web.chart import draw_chart
 from agentlens_otel.web.exchange import Page, Redirect, Site, Visit, url
 from agentlens_otel.web.filters import Filters, misspelt_filters
-from agentlens_otel.web.grouping import NONE, Entry, Problem, group
 from agentlens_otel.web.trends import Trend, read_trends
 
 # How many of the newest results are ranked and grouped at a time.

@@ -1,10 +1,10 @@
 """How far one judge version can be believed, and what it costs."""
 
+from agentlens_otel.calibration.audit import latest_audit
+from agentlens_otel.calibration.calibration import FIGURE_NAMES, calibrate_verdicts, figure_text
+from agentlens_otel.calibration.display import measured
 from agentlens_otel.reporting.alarms import current_alarms
 from agentlens_otel.reporting.display import alarm_text
-from agentlens_otel.review.audit import latest_audit
-from agentlens_otel.review.calibration import FIGURE_NAMES, calibrate_verdicts, figure_text
-from agentlens_otel.review.display import measured
 from agentlens_otel.store.labels import Draws, Labels
 from agentlens_otel.store.ledger import Ledger
 from agentlens_otel.store.rates import tallies

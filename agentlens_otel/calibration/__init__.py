@@ -1,0 +1,1 @@
+"""Measuring a judge: against labels, against itself, and on runs that are already stored."""

@@ -1,0 +1,188 @@
+"""The labelled runs as a lasting test of the judge: saving them, and scoring them with a new version."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentlens_otel.calibration.asking import Asking, Subject
+from agentlens_otel.calibration.calibration import Calibrated, calibrate_verdicts, calibration_of
+from agentlens_otel.config import Config
+from agentlens_otel.datasets import Example, read_dataset, write_dataset
+from agentlens_otel.errors import InputError
+from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.evaluators.concurrency import map_bounded
+from agentlens_otel.evaluators.scale import Scale, scale_of
+from agentlens_otel.model import Case, EvalResult
+from agentlens_otel.redaction import Redactor
+from agentlens_otel.review.batch import keep_offline_run, keep_outside_rates
+from agentlens_otel.review.judges import judges_by_name, stored_judge
+from agentlens_otel.review.verdicts import Said, read_label
+from agentlens_otel.sheets import parse_number
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.labels import Label, Labels
+from agentlens_otel.store.rates import versions
+from agentlens_otel.store.results import Results, RunKey, StoredRun
+from agentlens_otel.trust.agreement import consensus
+
+_DATASET_LABELLER = "(dataset)"
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A labelled run, with the verdict of the version that is being replaced, if it gave one."""
+
+    stored: StoredRun
+    case: Case | None
+    labels: Sequence[Label]
+    earlier: EvalResult | None
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.stored.run, self.case)
+
+
+def stored_set(db: Database, evaluator: str, version: str | None) -> list[Member]:
+    labels, results = Labels(db), Results(db)
+    verdicts = labels.verdicts(evaluator).get(version or "", {})
+    return [
+        Member(stored, labels.case(key), people, verdicts.get(key))
+        for key, people in labels.by_run(evaluator).items()
+        if (stored := results.run(key))
+    ]
+
+
+def stored_calibration(db: Database, config: Config, name: str | None, version: str | None) -> Calibrated:
+    """Of the configuration's version where it has one, so that an old version cannot pass a gate for it."""
+    stored = stored_judge(db, name, version)
+    name, configured = stored.evaluator, None if version else judges_by_name(config, db).get(stored.evaluator)
+    version = (
+        configured.version if configured and configured.model_name and config.evaluators else stored.version
+    )
+    if calibration := calibration_of(db, name, version):
+        return Calibrated(calibration, name, version)
+    _need_labels(db, name)
+    raise InputError(
+        f"version {version} of {name} has scored no labelled run; "
+        "add --rescore to score them, or name an earlier --version"
+    )
+
+
+def set_to_rescore(db: Database, judge: Judge, version: str | None) -> list[Member]:
+    """With the verdicts of `version`, or else of the newest other version that has scored any."""
+    _need_labels(db, judge.name)
+    if version:
+        return stored_set(db, judge.name, stored_judge(db, judge.name, version).version)
+    others = Labels(db).verdicts(judge.name).keys() - {judge.version}
+    newest = (
+        each.version for each in versions(db) if each.evaluator == judge.name and each.version in others
+    )
+    return stored_set(db, judge.name, next(newest, None))
+
+
+def _need_labels(db: Database, evaluator: str) -> None:
+    if not Labels(db).by_run(evaluator):
+        raise InputError(f"{evaluator} has no labels yet; draw runs to label with `review export`")
+
+
+def save_set(path: str | os.PathLike[str], members: Sequence[Member]) -> None:
+    write_dataset(path, map(_example, members))
+
+
+def _example(member: Member) -> Example:
+    columns: dict[str, Any] = {"human": consensus([label.outcome for label in member.labels])}
+    if len(scales := {label.scale for label in member.labels}) == 1 and None not in scales:
+        grades = [label.grade or 0 for label in member.labels]
+        columns |= {"human_score": statistics.fmean(grades), "human_scale": scales.pop()}
+    if verdict := member.earlier:
+        columns |= {"judge": verdict.outcome, "judge_version": verdict.version}
+        if scale := scale_of(verdict):
+            columns |= {"judge_score": verdict.details["raw_score"], "judge_scale": scale.top}
+    case = member.case or Case()
+    # Several runs of one case may be labelled, and a dataset's ids must differ.
+    name = "-".join(member.stored.key) if not case.id else f"{case.id}-{member.stored.key[1][:6]}"
+    return Example(replace(case, id=name), member.stored.run, columns)
+
+
+def load_set(
+    db: Database, config: Config, path: str | os.PathLike[str], judge: Judge, now: float
+) -> list[Member]:
+    """A dataset's labelled cases. They join the store, where `compare` looks for a calibration."""
+    read, evaluator, scale = [], judge.name, judge.grading
+    for example in read_dataset(path, required=("output", "human")):
+        cells = {str(k).strip().lower(): str(v).strip() for k, v in example.extra.items() if v is not None}
+        if cells.get("human"):
+            try:
+                said, earlier = _said(cells, "human", scale), _earlier(cells, evaluator, scale)
+            except InputError as error:
+                raise InputError(f"{example.where}: {error}") from None
+            read.append((example, said, earlier))
+    if not read:
+        raise InputError(f"{path}: the human column is empty")
+    members, redactor = [], Redactor(config.redact)
+    with db.transaction():
+        for example, (outcome, grade, top), earlier in read:
+            run = example.run
+            stored = Results(db).run((run.trace_id or "", run.span_id or ""))
+            if stored is None or stored.run != run:
+                stored = keep_offline_run(db, config, run, example.case, now)
+            label = Label(*stored.key, evaluator, "", _DATASET_LABELLER, outcome, grade, top, "hand")
+            # The file's case, not the store's: someone may have added or changed the expected answer.
+            _, case = redactor.run_and_case(run, example.case)
+            members.append(Member(stored, case, [label], earlier))
+    return members
+
+
+def _said(cells: Mapping[str, str], column: str, scale: Scale | None) -> Said:
+    said = read_label(cells[column], scale)
+    score, top = (parse_number(cells.get(f"{column}_{part}", "")) for part in ("score", "scale"))
+    return Said(said.outcome, score, int(top)) if score is not None and top else said
+
+
+def _earlier(cells: Mapping[str, str], evaluator: str, scale: Scale | None) -> EvalResult | None:
+    if not cells.get("judge"):
+        return None
+    said = _said(cells, "judge", scale)
+    details = Scale.up_to(said.scale).details(said.grade or 0) if said.scale else {}
+    version = cells.get("judge_version") or "in the file"
+    return EvalResult(evaluator, passed=said.outcome == "pass", details=details, version=version)
+
+
+def rescore(
+    db: Database, judge: Judge, members: Sequence[Member], concurrency: int, now: float
+) -> Calibrated:
+    """The verdicts are stored outside every rate, as labelled runs are no fair sample of traffic."""
+    results = asyncio.run(map_bounded(Asking(judge).ask, [member.subject for member in members], concurrency))
+    scored = [
+        (member, result) for member, result in zip(members, results, strict=True) if result.passed is not None
+    ]
+    labels = {member.stored.key: member.labels for member in members}
+    new = calibrate_verdicts(labels, {member.stored.key: result for member, result in scored})
+    if new is None:
+        raise InputError(f"{judge.name} gave no verdict on any labelled run: {results[0].reason}")
+    new = replace(new, errors=[result.reason or "" for result in results if result.outcome == "error"])
+    _store(db, judge, scored, now)
+    earlier: dict[str, dict[RunKey, EvalResult]] = {}
+    for member, _ in scored:
+        if member.earlier and member.earlier.version != judge.version:
+            earlier.setdefault(member.earlier.version, {})[member.stored.key] = member.earlier
+    old = {version: calibrate_verdicts(labels, verdicts) for version, verdicts in earlier.items()}
+    return Calibrated(
+        new, judge.name, judge.version, {version: each for version, each in old.items() if each}
+    )
+
+
+def _store(db: Database, judge: Judge, scored: Sequence[tuple[Member, EvalResult]], now: float) -> None:
+    labels = Labels(db)
+    with db.transaction():
+        Results(db).add_version(judge.name, judge.version, is_judge=True, model=judge.model_name, now=now)
+        known = labels.by_run(judge.name)
+        for member, result in scored:
+            keep_outside_rates(db, member.stored, result, now)
+            # A dataset that was saved from this store repeats labels that it already has.
+            if all(label.labeller == _DATASET_LABELLER for label in known.get(member.stored.key, ())):
+                labels.put(member.labels[0], now)

@@ -1,0 +1,170 @@
+"""Calibration, audits and rejudging on a terminal."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from agentlens_otel.calibration.calibration import FIGURE_NAMES, Calibrated, Calibration, figure_text
+from agentlens_otel.model import OUTCOMES
+from agentlens_otel.terminal import plain, print_json, print_table, say
+from agentlens_otel.text import one_line
+from agentlens_otel.trust.agreement import Agreement, spelled
+
+if TYPE_CHECKING:
+    from agentlens_otel.calibration.asking import Cost
+    from agentlens_otel.calibration.audit import Audit
+    from agentlens_otel.calibration.rejudge import Rejudged
+    from agentlens_otel.trust.bias import Finding
+
+_STATUS_STYLES = {"ok": "green", "flagged": "bold red", "unclear": "yellow", "unmeasured": "dim"}
+_MEASURES = {
+    "length": "correlation",
+    "padding": "score change",
+    "confidence": "score change",
+    "position": "won by first place",
+    "repeat": "same verdict",
+    "injection": "flipped",
+    "drift": "changed",
+}
+_DISAGREEMENTS_SHOWN = 15
+_KINDS = {"binary": "pass/fail labels", "ordinal": "scores", "pairwise": "pairwise choices"}
+
+
+def show_calibration(title: str, calibrated: Calibrated) -> None:
+    calibration, before = calibrated.calibration, calibrated.earlier
+    agreement = calibration.agreement
+    scale = f" on a scale of 1-{agreement.details['scale']:g}" if agreement.kind == "ordinal" else ""
+    say(f"{title}: {agreement.n:,} {_KINDS[agreement.kind]}{scale}", "bold")
+    for reason, count in calibration.left_out.items():
+        say(f"Left out: {count:,} {reason}.", "dim")
+    columns = {f"old: {version}": each.agreement for version, each in before.items()}
+    columns[f"new: {calibrated.version}" if before else "judge (95% interval)"] = agreement
+    if people := calibration.between_people:
+        columns[f"between people ({people.n:,})"] = people
+    say()
+    print_table(
+        ["", *columns, "to gate"],
+        [
+            [
+                FIGURE_NAMES[name],
+                *(_figure(name, column) for column in columns.values()),
+                figure_text(name, agreement.bars[name]) if name in agreement.bars else "",
+            ]
+            for name in agreement.figures
+        ],
+    )
+    if agreement.kind == "binary":
+        _show_confusion(**agreement.details["confusion"])
+    elif agreement.kind == "ordinal":
+        _show_scale_use(**agreement.details["scale_use"])
+    _show_disagreements(calibration)
+    say()
+    say(calibration.verdict, "bold green" if calibration.ready else "bold red")
+
+
+def _figure(name: str, agreement: Agreement) -> str:
+    figure = agreement.figures.get(name)
+    if figure is None:
+        return "-"
+    estimate, low, high = (figure_text(name, value) for value in figure.to_json().values())
+    p_value = f", p = {agreement.details['spearman_p']:.2g}" if name == "spearman" else ""
+    return f"{estimate} ({low} to {high}){p_value}"
+
+
+def _show_confusion(tp: int, fp: int, fn: int, tn: int) -> None:
+    say()
+    print_table(["", "judge: pass", "judge: fail"], [["human: pass", tp, fn], ["human: fail", fp, tn]])
+    if fp:
+        say(f"False passes: the judge let through {fp:,} of the {fp + tn:,} that people failed.", "yellow")
+
+
+def _show_scale_use(human: Mapping[str, int], judge: Mapping[str, int]) -> None:
+    levels = sorted({*human, *judge}, key=int)
+    say()
+    print_table(
+        ["use of the scale", *levels],
+        [
+            [who, *(use.get(level, 0) for level in levels)]
+            for who, use in (("human", human), ("judge", judge))
+        ],
+    )
+
+
+def _show_disagreements(calibration: Calibration) -> None:
+    found = calibration.disagreements
+    if not found:
+        return
+    reasons = any(each.reason for each in found)
+    say()
+    print_table(
+        ["id", "human", "judge", *(["the judge's reasoning"] if reasons else [])],
+        [
+            [
+                one_line(each.id, 40),
+                spelled(each.human),
+                spelled(each.judge),
+                *([one_line(each.reason or "", 300)] if reasons else []),
+            ]
+            for each in found[:_DISAGREEMENTS_SHOWN]
+        ],
+        f"Disagreements: {len(found):,}",
+    )
+    if len(found) > _DISAGREEMENTS_SHOWN:
+        say(f"These are the worst {_DISAGREEMENTS_SHOWN}; --json lists all.", "dim")
+
+
+def agree_to_spend(what: str, cost: Cost, *, dry_run: bool, ask: bool, as_json: bool) -> bool:
+    """State the cost, and say whether to go on. Only a person at a terminal is asked."""
+    click.echo(f"{what} {cost}.", err=as_json)
+    if dry_run:
+        if as_json:
+            print_json({"calls": cost.calls, "cost_usd": cost.usd})
+        return False
+    at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    return not (ask and cost.calls and at_terminal) or click.confirm("Go on?", default=True, err=True)
+
+
+def show_audit(audit: Audit) -> None:
+    print_table(
+        ["probe", "status", "measured (95% interval)", "n", "reading"],
+        [
+            [
+                each.name,
+                plain(each.status, _STATUS_STYLES[each.status]),
+                measured(each),
+                each.n or "",
+                each.reading,
+            ]
+            for each in audit.findings
+        ],
+        f"{audit.evaluator}, version {audit.version}",
+    )
+    cost = "" if audit.cost_usd is None else f" for ${audit.cost_usd:.4f}"
+    errors = f"; {audit.errors:,} probes ended in an error and are left out" if audit.errors else ""
+    say(f"{audit.calls:,} judge calls{cost}{errors}.", "dim")
+
+
+def measured(finding: Finding) -> str:
+    if finding.figure is None:
+        return ""
+    measure = _MEASURES[finding.name]
+    form = "+.2f" if measure in ("correlation", "score change") else ".0%"
+    estimate, low, high = (format(value, form) for value in finding.figure.to_json().values())
+    return f"{measure} {estimate} ({low} to {high})"
+
+
+def show_rejudged(done: Sequence[Rejudged]) -> None:
+    print_table(
+        ["evaluator", "version", *OUTCOMES],
+        [[each.evaluator, each.version, *(each.outcomes[outcome] for outcome in OUTCOMES)] for each in done],
+    )
+    for each in done:
+        if each.last_error:
+            say(f"{each.evaluator}: run again to retry the errors. The last was: {each.last_error}", "yellow")
+        if not each.outcomes and not each.passed_over:
+            say(f"{each.evaluator}: the window has no sampled run that this version has not judged.")
+    say("`agentlens-otel report` shows each version's rate.", "dim")

@@ -1,1 +1,0 @@
-"""The doors that spans come in by: the span processor, OTLP and trace files."""

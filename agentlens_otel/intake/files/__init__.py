@@ -1,5 +1,0 @@
-"""Traces from files: OTLP as JSON or protobuf, Jaeger and Tempo downloads, the console exporter."""
-
-from agentlens_otel.intake.files.reading import is_trace_file, read_traces
-
-__all__ = ["is_trace_file", "read_traces"]

@@ -1,0 +1,1 @@
+"""The way in from inside an application: a span processor, with assembly in memory."""

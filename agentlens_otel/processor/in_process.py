@@ -1,0 +1,238 @@
+"""Wires assembly and the pipeline behind the span processor, on threads of our own."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry import metrics
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter
+
+from agentlens_otel.assembly.live import Harvest, LiveTraces
+from agentlens_otel.assembly.structure import may_be_top
+from agentlens_otel.config import Config, RetentionSettings
+from agentlens_otel.emit.endpoints import resolve_endpoints
+from agentlens_otel.emit.names import SCOPE
+from agentlens_otel.emit.senders import Sender, sender_for
+from agentlens_otel.errors import InputError, StoreError
+from agentlens_otel.evaluators.base import Evaluator
+from agentlens_otel.live.admission import CheckedRun
+from agentlens_otel.live.feedback import Complaints
+from agentlens_otel.live.handler import interpreter_is_exiting
+from agentlens_otel.live.pipeline import Pipeline
+from agentlens_otel.model import Event
+from agentlens_otel.otlp.sdk import read_sdk_span
+from agentlens_otel.otlp.tracing import global_logger_provider
+from agentlens_otel.processor.forwarder import Forwarder
+from agentlens_otel.processor.inbox import Inbox, Item
+from agentlens_otel.processor.open_spans import OpenSpans, as_of_now
+from agentlens_otel.processor.recent import RecentRuns
+from agentlens_otel.processor.sdk_senders import LoggerSender, SpanExporterSender
+from agentlens_otel.store.connect import connect
+from agentlens_otel.store.feedback import Feedbacks
+from agentlens_otel.store.outbox import Signal
+from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.store import Store
+
+log = logging.getLogger("agentlens_otel")
+_MAX_UNSTORED_RUNS = 2_000
+_MAX_AWAITED_RUNS = 10_000
+_LIMITS_IN_MEMORY = {"outbox_mb": 32, "pending_jobs": 1_000}
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    config: Config
+    evaluators: Sequence[Evaluator] | None
+    exporter: SpanExporter | None
+    meter_provider: metrics.MeterProvider | None
+    logger_provider: Any
+    clock: Callable[[], float]
+
+
+def _senders(setup: Setup) -> dict[Signal, Sender]:
+    senders = {signal: sender_for(to) for signal, to in resolve_endpoints(setup.config.export).items()}
+    if setup.exporter:
+        senders["traces"] = SpanExporterSender(setup.exporter)
+    if provider := setup.logger_provider or ("logs" not in senders and global_logger_provider()):
+        senders["logs"] = LoggerSender(provider)
+    if setup.config.export.forward and "traces" not in senders:
+        raise InputError("export.forward needs an exporter or export.endpoint, or the spans would go nowhere")
+    return senders
+
+
+def _route(setup: Setup) -> str:
+    """Equal for the processes, and the restarts, that export to one place."""
+    endpoints = sorted(map(str, resolve_endpoints(setup.config.export).values()))
+    return " ".join([type(setup.exporter).__name__, *endpoints])
+
+
+def _open_store(setup: Setup) -> tuple[Store, Config]:
+    """A store that cannot be opened must not stop the agent, nor cost it its spans."""
+    config, clock = setup.config, setup.clock
+    try:
+        return Store(connect(config.store, lazy=True), clock, _route(setup)), config
+    except StoreError as error:
+        log.warning("agentlens-otel: %s. Results are kept in memory only, until this process ends", error)
+        limits = config.limits.model_copy(update=_LIMITS_IN_MEMORY)
+        small = {"retention": RetentionSettings(max_mb=32), "limits": limits}
+        return Store(connect(":memory:"), clock), config.model_copy(update=small)
+
+
+class InProcess:
+    def __init__(self, setup: Setup, inbox: Inbox) -> None:
+        senders = _senders(setup)
+        self.store, config = _open_store(setup)
+        self.pipeline = pipeline = Pipeline(
+            config,
+            self.store,
+            senders,
+            evaluators=setup.evaluators,
+            meter_provider=setup.meter_provider
+            or (None if "metrics" in senders else metrics.get_meter_provider()),
+            clock=setup.clock,
+        )
+        self._inbox = inbox
+        self._open = OpenSpans()
+        self._monitor = pipeline.monitor
+        self._traces = LiveTraces(config, pipeline.reader)
+        self._forwarder = None
+        if config.export.forward:
+            self._forwarder = Forwarder(
+                config.export, senders["traces"], self.store, self._monitor, setup.clock
+            )
+            pipeline.exports.insert(0, pipeline.loop("forwarding", self._forwarder.step, 0.25))
+        self._assembly = pipeline.loop("assembly", self._assemble, 0.1)
+        self._recent = RecentRuns()
+        complaints = Complaints(
+            Feedbacks(self.store.db),
+            self._recent.of_trace,
+            pipeline.admission.keep_outside_rates,
+            setup.clock,
+        )
+        self._complaints = pipeline.loop("feedback", complaints.step, 1)
+        self._flushes = 0
+        self._counted_shed = 0
+        # Checked runs that wait out a failing store.
+        self._unstored: list[CheckedRun] = []
+        # The latest runs that this process stored.
+        self.kept: deque[RunKey] = deque(maxlen=_MAX_AWAITED_RUNS)
+        self._monitor.metrics.gauge(
+            "agentlens.traces.open", "Traces waiting to be complete", lambda: [({}, len(self._traces))]
+        )
+        pipeline.start()
+        self._assembly.start()
+        self._complaints.start()
+
+    def _assemble(self) -> None:
+        now, flush = self.pipeline.clock(), self._flushes > 0
+        self._take(self._inbox.drain(), now)
+        self._note_shed()
+        still_open = self._open.by_trace()
+        harvest = self._traces.harvest(
+            still_open, lambda trace_id: [as_of_now(span) for span in still_open[trace_id]], now, flush=flush
+        )
+        self._admit(harvest, now)
+        self._recent.add(harvest.complete, now)
+
+    def _take(self, items: Sequence[Item], now: float) -> None:
+        spans = 0
+        for item in items:
+            if isinstance(item, tuple):
+                self._open.started(item)
+            elif isinstance(item, Event):
+                self._traces.add(item, now)
+            elif context := item.context:
+                is_ours = self._open.ended(context.span_id)
+                # A span that is recorded but not sampled is exported by nobody.
+                if context.trace_flags.sampled:
+                    spans += self._take_span(item, is_ours, now)
+        self._monitor.count("spans.received", spans)
+
+    def _take_span(self, ended: ReadableSpan, is_ours: bool, now: float) -> bool:
+        """Whether it is the agent's."""
+        span = read_sdk_span(ended)
+        is_agents = not is_ours and span.scope != SCOPE
+        if is_agents:
+            self._traces.add(span, now)
+        if self._forwarder and is_agents and may_be_top(span, self.pipeline.reader):
+            self._forwarder.hold((span.trace_id, span.span_id), ended)
+        elif self._forwarder:
+            self._forwarder.pass_on(ended)
+        return is_agents
+
+    def _note_shed(self) -> None:
+        inbox = self._inbox
+        if not inbox.shed_traces:
+            return
+        while inbox.shed_traces:
+            self._traces.mark_damaged(inbox.shed_traces.popleft())
+        self._open.forget_ended()
+        newly = inbox.shed_spans - self._counted_shed
+        self._counted_shed += newly
+        self._monitor.count("spans.shed", newly)
+        self._monitor.notice("shed", "spans end faster than they are read, and some are dropped")
+
+    def _admit(self, harvest: Harvest, now: float) -> None:
+        admission = self.pipeline.admission
+        self._monitor.count("spans.late", harvest.late_spans)
+        self._monitor.count("spans.shed", harvest.shed_spans)
+        self._monitor.count("traces.ignored", harvest.ignored_traces)
+        checked = self._unstored + [admission.check(run) for run in harvest.complete]
+        self._unstored = checked[-_MAX_UNSTORED_RUNS:]
+        try:
+            with admission.committing() as after:
+                self.kept += admission.admit(checked, now, after)
+            self._unstored = checked = []
+        finally:
+            for run in (*harvest.shed, *(one.run for one in checked[:-_MAX_UNSTORED_RUNS])):
+                admission.count_runs(run.service or "", "shed")
+            if self._forwarder and harvest.waiting_tops:
+                self._forwarder.mark_assembled(harvest.waiting_tops)
+        if harvest.waiting_tops:
+            self.pipeline.wake_exports()
+
+    def _unjudged(self) -> int:
+        kept = set(self.kept.copy())
+        awaiting = self.store.results.awaiting(trace_id for trace_id, _ in kept)
+        return sum(1 for key, jobs in awaiting.items() if jobs and key in kept)
+
+    def flush(self, deadline: float, verdicts_by: float) -> bool:
+        """Times are on the monotonic clock."""
+        self._flushes += 1
+        try:
+            done = self._assembly.catch_up(deadline)
+        finally:
+            self._flushes -= 1
+        try:
+            while (unjudged := self._unjudged()) and time.monotonic() < verdicts_by:
+                if self.pipeline.handler.is_stuck:
+                    break
+                self.pipeline.handler.wait_for_result(min(0.5, verdicts_by - time.monotonic()))
+        except StoreError:
+            unjudged = 1
+        exported = self.pipeline.flush_exports(deadline) and not self.pipeline.export_is_failing
+        return exported and done and not unjudged
+
+    def stop(self, deadline: float) -> None:
+        # At exit no judge call can be made, so there is nothing to wait for.
+        patience = 0 if interpreter_is_exiting() else (deadline - time.monotonic()) * 0.6
+        self.flush(time.monotonic() + max(patience, 1.5), time.monotonic() + patience)
+        self._complaints.stop(deadline - 1)
+        self._assembly.stop(deadline - 1)
+        self.pipeline.stop_judging(deadline - 0.5)
+        if self._forwarder:
+            self._forwarder.give_up()
+        self.pipeline.stop(deadline)
+        with suppress(StoreError):
+            if unjudged := self._unjudged():
+                where = self.store.db.location
+                log.warning(
+                    "agentlens-otel: %d run(s) not judged yet %s; force_flush() before exit waits for them",
+                    unjudged,
+                    "are lost" if where == ":memory:" else f"stay queued in {where} for the next start",
+                )

@@ -1,0 +1,1 @@
+"""The way in over OTLP: requests are spooled, and assembled into runs from there."""

@@ -1,0 +1,115 @@
+"""Taking due traces from the spool and handing their complete runs on, in one transaction."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from agentlens_otel.assembly.spooled import TOMBSTONE_SECONDS, Examined, Examiner, runs_in
+from agentlens_otel.background import describe
+from agentlens_otel.config import Config
+from agentlens_otel.dialects import Reader
+from agentlens_otel.emit.monitor import Monitor
+from agentlens_otel.errors import StoreError
+from agentlens_otel.live.admission import Admission, CheckedRun
+from agentlens_otel.model import Run
+from agentlens_otel.store.held import HeldSpans
+from agentlens_otel.store.spool import Look, OpenTrace, Spool
+
+# With slow checks, a batch ends, or renews its lease, after this long.
+_BATCH_SECONDS = 2
+
+
+class Assembler:
+    def __init__(
+        self,
+        config: Config,
+        spool: Spool,
+        held: HeldSpans,
+        reader: Reader,
+        admission: Admission,
+        monitor: Monitor,
+        clock: Callable[[], float],
+    ) -> None:
+        self._forwarding = config.export.forward
+        self._has_own_spool = bool(config.spool)
+        self._renewed = 0.0
+        self._examiner = Examiner(config, reader)
+        self._spool = spool
+        self._held = held
+        self._reader = reader
+        self._admission = admission
+        self._monitor = monitor
+        self._clock = clock
+
+    def step(self) -> bool:
+        """One batch. False if nothing was due."""
+        now, stop_at = self._clock(), time.monotonic() + _BATCH_SECONDS
+        traces = self._spool.take_due(now)
+        if not traces:
+            return False
+        done: list[tuple[Examined, list[CheckedRun]]] = []
+        self._renewed = now
+        for trace in traces:
+            done.append(self._examine(trace, traces, now))
+            if time.monotonic() > stop_at:
+                break
+        if self._has_own_spool:
+            # The store commits first, and outside the spool's lock, so that it cannot slow ingest. A crash
+            # between the two repeats the batch, and the store then knows the runs that it kept.
+            with self._admission.committing() as after:
+                self._admission.admit([one for _, checked in done for one in checked], now, after)
+        with self._admission.committing() as after, self._spool.db.transaction():
+            ours = self._spool.still_leased(traces)
+            self._spool.give_back([trace for trace in traces[len(done) :] if trace.trace_id in ours])
+            done = [pair for pair in done if pair[0].look.trace.trace_id in ours]
+            self._record([examined for examined, _ in done], now)
+            if not self._has_own_spool:
+                self._admission.admit([one for _, checked in done for one in checked], now, after)
+        self._monitor.count("spans.late", sum(examined.late_spans for examined, _ in done))
+        self._monitor.count("traces.ignored", sum(examined.has_no_genai for examined, _ in done))
+        return True
+
+    def _examine(
+        self, trace: OpenTrace, batch: Sequence[OpenTrace], now: float
+    ) -> tuple[Examined, list[CheckedRun]]:
+        try:
+            examined = self._examiner.examine(trace, now)
+            return examined, [self._check(run, batch) for run in examined.complete]
+        except StoreError:
+            raise
+        except Exception as error:
+            # One trace that we cannot read must not come back for ever and block the others.
+            self._monitor.notice("assembly", f"trace {trace.trace_id} could not be read: {describe(error)}")
+            self._admission.count_runs("", "shed")
+            parts = [part.id for part in trace.parts]
+            return Examined(Look(trace, False, now + TOMBSTONE_SECONDS, now, done_parts=parts)), []
+
+    def _check(self, run: Run, batch: Sequence[OpenTrace]) -> CheckedRun:
+        """Without a renewed lease, two replicas would take a slow trace from each other for ever."""
+        if (now := self._clock()) - self._renewed > _BATCH_SECONDS:
+            self._spool.renew(batch, now)
+            self._renewed = now
+        return self._admission.check(run)
+
+    def _record(self, batch: Sequence[Examined], now: float) -> None:
+        self._spool.record([examined.look for examined in batch])
+        for examined in batch:
+            if examined.look.trace.looks:
+                self._spool.drop_done_parts(examined.look.trace.trace_id, now - TOMBSTONE_SECONDS)
+        if self._forwarding:
+            waiting = {each.look.trace.trace_id: each.waiting_tops for each in batch}
+            # A span that came in during this batch is not examined yet.
+            held = self._held.unassembled(self._spool.unchanged([each.look.trace for each in batch]))
+            self._held.mark_assembled([key for key in held if key[1] not in waiting[key[0]]])
+
+    def handled_runs(self, trace_id: str) -> list[Run]:
+        """The runs of a trace that were handled in the last ten minutes, sampled or not."""
+        handled = self._spool.handled(trace_id)
+        parts = self._spool.parts_of(trace_id) if handled else ()
+        return [run for run in runs_in(trace_id, parts, self._reader) if run.span_id in handled]
+
+    def give_up_held(self) -> None:
+        # If the store is failing they stay held, and leave after the next start.
+        with suppress(StoreError):
+            if self._forwarding:
+                self._held.give_up_own()
