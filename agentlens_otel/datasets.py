@@ -106,6 +106,7 @@ class _Columns(Section):
     end_ns: NonNegativeInt | None = None
     cut: bool | None = None
     incomplete: bool | None = None
+    paused: bool | None = None
     attributes: dict[str, Any] | None = None
 
 

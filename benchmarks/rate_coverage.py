@@ -13,7 +13,7 @@ from agentlens_otel.config import parse_config
 from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.reporting.report import build_report
 from agentlens_otel.review.queue import ReviewQueue
-from agentlens_otel.review.standing import SpotCheck
+from agentlens_otel.review.spot_check import SpotCheck
 from agentlens_otel.sampling.sampler import Candidate, Sampler
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.ledger import Ledger

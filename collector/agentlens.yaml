@@ -4,7 +4,7 @@
 # here or by $AGENTLENS_JUDGE_MODEL.
 
 judge:
-  # model: openai/gpt-4o-mini
+  # model: openai/gpt-6-luna
   concurrency: 16
 
 sampling:

@@ -1,7 +1,7 @@
 """Judge a real OpenAI client's calls inside its own process, and print the evaluation spans.
 
 Needs `openai` and `openinference-instrumentation-openai`, $OPENAI_API_KEY, and a judge model in
-$AGENTLENS_JUDGE_MODEL, such as openai/gpt-4o-mini.
+$AGENTLENS_JUDGE_MODEL, such as openai/gpt-6-luna.
 """
 
 from openai import OpenAI
@@ -18,7 +18,7 @@ provider.add_span_processor(
 OpenAIInstrumentor().instrument(tracer_provider=provider)
 
 OpenAI().chat.completions.create(
-    model="gpt-4o-mini",
+    model="gpt-6-luna",
     messages=[
         {"role": "system", "content": "You support a shop. Returns are free by post within 30 days."},
         {"role": "user", "content": "How do I send a lamp back?"},

@@ -9,6 +9,6 @@ OpenAIInstrumentor().instrument()
 
 with watch("Answers in one sentence") as results:
     question = {"role": "user", "content": "Can a wool blanket go in the washing machine?"}
-    OpenAI().chat.completions.create(model="gpt-4o-mini", messages=[question])
+    OpenAI().chat.completions.create(model="gpt-6-luna", messages=[question])
 
 print(f"{sum(result.passed is True for result in results)} of {len(results)} passed")

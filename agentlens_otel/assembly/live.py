@@ -50,7 +50,7 @@ class _Buffered:
 
 
 @dataclass(slots=True)
-class Harvest:
+class Assembled:
     complete: list[Run] = field(default_factory=list)
     shed: list[Run] = field(default_factory=list)
     # For each trace that was looked at, the top spans of its runs that are still waiting.
@@ -93,34 +93,34 @@ class LiveTraces:
         if len(self._damaged) > _MAX_TOMBSTONES:
             self._damaged.popitem(last=False)
 
-    def harvest(
+    def assemble(
         self,
         open_traces: Collection[str],
         open_spans: Callable[[str], Sequence[Span]],
         now: float,
         *,
         flush: bool,
-    ) -> Harvest:
+    ) -> Assembled:
         """A flush waives the waits for spans that might yet start."""
-        harvest = Harvest()
+        assembled = Assembled()
         for trace_id, trace in list(self._traces.items()):
             due = flush or now >= trace.next_look or len(trace.spans) > self._max_trace_spans
             if trace_id in open_traces:
                 if due:
-                    self._look(trace_id, trace, open_spans(trace_id), now, flush, harvest)
+                    self._examine(trace_id, trace, open_spans(trace_id), now, flush, assembled)
             elif due or not trace.is_settling:
-                self._look(trace_id, trace, (), now, flush, harvest)
-        self._shed_excess(harvest)
-        return harvest
+                self._examine(trace_id, trace, (), now, flush, assembled)
+        self._shed_excess(assembled)
+        return assembled
 
-    def _look(
+    def _examine(
         self,
         trace_id: str,
         trace: _Buffered,
         still_open: Sequence[Span],
         now: float,
         flush: bool,
-        harvest: Harvest,
+        assembled: Assembled,
     ) -> None:
         handled = set(self._handled.get(trace_id, ()))
         spans, late = split_off_late(trace.spans, handled, self._reader)
@@ -133,10 +133,10 @@ class LiveTraces:
             # More model calls may follow under a parent that has already ended.
             complete = [run for run in runs if not run.incomplete or flush or quiet >= self._waits.settle]
         done = late + [span_id for run in complete for span_id in tombstone_of(run, self._reader)]
-        (harvest.shed if trace_id in self._damaged else harvest.complete).extend(complete)
-        harvest.late_spans += len(late)
+        (assembled.shed if trace_id in self._damaged else assembled.complete).extend(complete)
+        assembled.late_spans += len(late)
         waiting = {run.span_id for run in runs} - {run.span_id for run in complete}
-        harvest.waiting_tops[trace_id] = waiting
+        assembled.waiting_tops[trace_id] = waiting
         self._remember(trace_id, done)
         if still_open or waiting:
             trace.looked, trace.is_changed, trace.is_settling = now, False, not still_open
@@ -150,7 +150,7 @@ class LiveTraces:
             )
         else:
             del self._traces[trace_id]
-            harvest.ignored_traces += bool(spans) and not runs and not handled
+            assembled.ignored_traces += bool(spans) and not runs and not handled
 
     def _finished(
         self,
@@ -183,14 +183,14 @@ class LiveTraces:
             if len(self._handled) > _MAX_TOMBSTONES:
                 self._handled.popitem(last=False)
 
-    def _shed_excess(self, harvest: Harvest) -> None:
+    def _shed_excess(self, assembled: Assembled) -> None:
         """Empty the traces that are over the limit, then the oldest until the rest fit."""
         total = sum(trace.size() for trace in self._traces.values())
         for trace_id, trace in list(self._traces.items()):
             if total > _MAX_BYTES or len(trace.spans) > self._max_trace_spans:
                 total -= trace.size()
                 if any(map(self._reader.role, trace.spans)):
-                    harvest.shed_spans += len(trace.spans)
+                    assembled.shed_spans += len(trace.spans)
                     self.mark_damaged(trace_id)
-                harvest.waiting_tops[trace_id] = set()
+                assembled.waiting_tops[trace_id] = set()
                 del self._traces[trace_id]

@@ -10,7 +10,7 @@ from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader, Role
 from agentlens_otel.model import Event, Run, Span, Trace
 from agentlens_otel.otlp.reading import parse_spans, read_logs
-from agentlens_otel.store.spool import Look, OpenTrace, Part
+from agentlens_otel.store.spool import OpenTrace, Part, TraceUpdate
 
 # How long a closed trace is remembered: longer than a Collector retries, and the window for users' feedback.
 TOMBSTONE_SECONDS = 600
@@ -18,7 +18,7 @@ TOMBSTONE_SECONDS = 600
 
 @dataclass(slots=True)
 class Examined:
-    look: Look
+    update: TraceUpdate
     complete: list[Run] = field(default_factory=list)
     waiting_tops: set[str | None] = field(default_factory=set)
     late_spans: int = 0
@@ -77,15 +77,15 @@ class Examiner:
             # Content in logs, or a root, may have come long before the spans that make it a run.
             next_look = now + max(TOMBSTONE_SECONDS, 0 if handled or complete else self._waits.orphan_timeout)
         look_by = now + max(self._waits.gap_timeout, self._waits.settle)
-        look = Look(trace, bool(waiting), next_look, look_by, newly_handled)
-        look.waiting_spans = sum(len(run.spans) for run in waiting)
+        update = TraceUpdate(trace, bool(waiting), next_look, look_by, newly_handled)
+        update.waiting_spans = sum(len(run.spans) for run in waiting)
         if trace.looks or waiting or oversized:
             stale_before = now if oversized else now - max(TOMBSTONE_SECONDS, self._waits.orphan_timeout)
-            look.done_parts = _done_parts(
+            update.done_parts = _done_parts(
                 trace.parts, by_part, handled.union(newly_handled), waiting, stale_before
             )
         no_genai = not (trace.looks or runs) and trace.waiting_spans > 0
-        return Examined(look, complete, {run.span_id for run in waiting}, len(late), no_genai)
+        return Examined(update, complete, {run.span_id for run in waiting}, len(late), no_genai)
 
     def _due_times(
         self,

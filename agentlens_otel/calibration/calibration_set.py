@@ -21,7 +21,7 @@ from agentlens_otel.model import Case, EvalResult
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.batch import keep_offline_run, keep_outside_rates
 from agentlens_otel.review.judges import judges_by_name, stored_judge
-from agentlens_otel.review.verdicts import Said, read_label
+from agentlens_otel.review.label_text import ParsedLabel, read_label
 from agentlens_otel.sheets import parse_number
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Label, Labels
@@ -117,10 +117,10 @@ def load_set(
         cells = {str(k).strip().lower(): str(v).strip() for k, v in example.extra.items() if v is not None}
         if cells.get("human"):
             try:
-                said, earlier = _said(cells, "human", scale), _earlier(cells, evaluator, scale)
+                human, earlier = _label_in(cells, "human", scale), _earlier(cells, evaluator, scale)
             except InputError as error:
                 raise InputError(f"{example.where}: {error}") from None
-            read.append((example, said, earlier))
+            read.append((example, human, earlier))
     if not read:
         raise InputError(f"{path}: the human column is empty")
     members, redactor = [], Redactor(config.redact)
@@ -137,19 +137,19 @@ def load_set(
     return members
 
 
-def _said(cells: Mapping[str, str], column: str, scale: Scale | None) -> Said:
-    said = read_label(cells[column], scale)
+def _label_in(cells: Mapping[str, str], column: str, scale: Scale | None) -> ParsedLabel:
+    label = read_label(cells[column], scale)
     score, top = (parse_number(cells.get(f"{column}_{part}", "")) for part in ("score", "scale"))
-    return Said(said.outcome, score, int(top)) if score is not None and top else said
+    return ParsedLabel(label.outcome, score, int(top)) if score is not None and top else label
 
 
 def _earlier(cells: Mapping[str, str], evaluator: str, scale: Scale | None) -> EvalResult | None:
     if not cells.get("judge"):
         return None
-    said = _said(cells, "judge", scale)
-    details = Scale.up_to(said.scale).details(said.grade or 0) if said.scale else {}
+    label = _label_in(cells, "judge", scale)
+    details = Scale.up_to(label.scale).details(label.grade or 0) if label.scale else {}
     version = cells.get("judge_version") or "in the file"
-    return EvalResult(evaluator, passed=said.outcome == "pass", details=details, version=version)
+    return EvalResult(evaluator, passed=label.outcome == "pass", details=details, version=version)
 
 
 def rescore(

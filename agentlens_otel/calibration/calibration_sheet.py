@@ -9,8 +9,8 @@ from typing import Any
 
 from agentlens_otel.calibration.calibration import Calibration, Pair, calibrate
 from agentlens_otel.errors import InputError
+from agentlens_otel.review.label_text import pass_or_fail
 from agentlens_otel.review.sheet import labeller_of
-from agentlens_otel.review.verdicts import pass_or_fail
 from agentlens_otel.sheets import SheetRow, parse_number, read_sheet
 from agentlens_otel.text import one_line
 from agentlens_otel.trust.agreement import Kind

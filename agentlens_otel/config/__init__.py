@@ -23,6 +23,8 @@ from agentlens_otel.config.yaml_file import read_yaml
 
 DEFAULT_CONFIG = "agentlens.yaml"
 DEFAULT_STORE = ".agentlens/agentlens.db"
+# The judge model that messages and pages recommend. A test holds the manual to it.
+SUGGESTED_MODEL = "openai/gpt-6-luna"
 # A dimension becomes a metric label, so it must not displace one of ours.
 _RESERVED_LABELS = {"service", "agent", "evaluator", "version", "judge_model", "outcome", "criterion", "le"}
 _RESERVED_LABELS |= {"job", "instance"}  # Prometheus adds these

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from rich.text import Text
 
-from agentlens_otel.config import AssemblySettings, Config, ExportSettings, SamplingSettings
+from agentlens_otel.config import SUGGESTED_MODEL, AssemblySettings, Config, ExportSettings, SamplingSettings
 from agentlens_otel.demo.shop import SCRIPTS, ShopAgent
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.model import EvalResult, Run
@@ -87,7 +87,7 @@ def show(server: Server, since: float) -> None:
     elif not any(isinstance(each, Judge) for each in evaluators):
         say(
             "Only the free checks ran, and two wrong answers get past them. To turn judges on: "
-            "agentlens-otel demo --judge openai/gpt-4o-mini (or, locally, --judge ollama_chat/llama3.2)"
+            f"agentlens-otel demo --judge {SUGGESTED_MODEL} (or, locally, --judge ollama_chat/llama3.2)"
         )
 
 

@@ -54,6 +54,7 @@ class LazyRun(Run):
         _set(run, "agent", agent_name(first) or next(filter(None, map(agent_name, views)), None))
         _set(run, "steps", len(calls) or None)
         _set(run, "incomplete", not heads)
+        _set(run, "paused", False)
         _set(run, "start_ns", span.start_ns)
         _set(run, "end_ns", span.end_ns if len(heads) == 1 else max(v.span.end_ns for v in heads or views))
         if not [each for each in spans if each.error]:

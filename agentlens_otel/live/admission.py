@@ -17,7 +17,7 @@ from agentlens_otel.live.guarded import GuardedCheck
 from agentlens_otel.live.verdicts import Verdicts
 from agentlens_otel.model import EvalResult, Run, Span
 from agentlens_otel.redaction import Redactor
-from agentlens_otel.sampling.draw import upstream_probability
+from agentlens_otel.sampling.randomness import upstream_probability
 from agentlens_otel.sampling.sampler import DECISIONS, Candidate, Draw, Sampler
 from agentlens_otel.store.jobs import Job
 from agentlens_otel.store.results import HourlySums, RunKey, Slice, StoredRun, slice_of

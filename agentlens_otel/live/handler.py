@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentlens_otel.background import Pause, describe
+from agentlens_otel.config import SUGGESTED_MODEL
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.records import error_type
 from agentlens_otel.errors import StoreError
@@ -85,7 +86,7 @@ class JudgeHandler:
             self._monitor.notice(
                 "judge.model",
                 f"no judge model is set, so jobs for {', '.join(names)} wait in the store. "
-                "Set judge.model or $AGENTLENS_JUDGE_MODEL, for example to openai/gpt-4o-mini",
+                f"Set judge.model or $AGENTLENS_JUDGE_MODEL, for example to {SUGGESTED_MODEL}",
             )
 
     async def handle(self, job: Job) -> float | None:

@@ -14,7 +14,7 @@ from agentlens_otel.background import Loop, start_thread
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.emit import names
-from agentlens_otel.emit.courier import Courier
+from agentlens_otel.emit.exporter import OutboxExporter
 from agentlens_otel.emit.meters import MetricPusher, own_meter_provider
 from agentlens_otel.emit.metrics import Metrics
 from agentlens_otel.emit.monitor import Monitor
@@ -86,7 +86,7 @@ class Pipeline:
         self._judging: threading.Thread | None = None
         # Woken whenever there are new results, and emptied in this order by `flush_exports`.
         self.exports: list[Loop] = []
-        self._couriers: list[Courier] = []
+        self._exporters: list[OutboxExporter] = []
         self._outboxes: list[Outbox] = []
         self.export_from(store.outbox)
         self._max_pending_jobs = config.limits.pending_jobs
@@ -102,13 +102,13 @@ class Pipeline:
         self._outboxes.append(outbox)
         for signal, sender in self._senders.items():
             if signal != "metrics":
-                courier = Courier(signal, outbox, sender, self.monitor, self.clock)
-                self._couriers.append(courier)
-                self.exports.append(self.loop(f"export of {signal}", courier.deliver, 0.25))
+                exporter = OutboxExporter(signal, outbox, sender, self.monitor, self.clock)
+                self._exporters.append(exporter)
+                self.exports.append(self.loop(f"export of {signal}", exporter.deliver, 0.25))
 
     @property
     def export_is_failing(self) -> bool:
-        return any(courier.is_failing for courier in self._couriers)
+        return any(exporter.is_failing for exporter in self._exporters)
 
     def wake_exports(self) -> None:
         for loop in self.exports:
@@ -173,8 +173,8 @@ class Pipeline:
         self._upkeeping.wake()
         if self.export_is_failing:
             deadline = min(deadline, time.monotonic() + _LAST_TRY_SECONDS)
-        for courier in self._couriers:
-            courier.end_pause()
+        for exporter in self._exporters:
+            exporter.end_pause()
         self.flush_exports(deadline)
         self._upkeeping.catch_up(deadline)
         for loop in self._loops():

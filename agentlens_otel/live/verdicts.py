@@ -6,7 +6,7 @@ from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.publisher import Publisher
 from agentlens_otel.model import EvalResult
 from agentlens_otel.reporting.alarms import Alarms
-from agentlens_otel.review.standing import SpotCheck
+from agentlens_otel.review.spot_check import SpotCheck
 from agentlens_otel.store.results import StoredRun
 from agentlens_otel.store.store import Store
 

@@ -12,7 +12,7 @@ from opentelemetry import metrics
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from agentlens_otel.assembly.live import Harvest, LiveTraces
+from agentlens_otel.assembly.live import Assembled, LiveTraces
 from agentlens_otel.assembly.structure import may_be_top
 from agentlens_otel.config import Config, RetentionSettings
 from agentlens_otel.emit.endpoints import resolve_endpoints
@@ -28,10 +28,10 @@ from agentlens_otel.model import Event
 from agentlens_otel.otlp.sdk import read_sdk_span
 from agentlens_otel.otlp.tracing import global_logger_provider
 from agentlens_otel.processor.forwarder import Forwarder
-from agentlens_otel.processor.inbox import Inbox, Item
 from agentlens_otel.processor.open_spans import OpenSpans, as_of_now
 from agentlens_otel.processor.recent import RecentRuns
 from agentlens_otel.processor.sdk_senders import LoggerSender, SpanExporterSender
+from agentlens_otel.processor.span_queue import Item, SpanQueue
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.outbox import Signal
@@ -84,7 +84,7 @@ def _open_store(setup: Setup) -> tuple[Store, Config]:
 
 
 class InProcess:
-    def __init__(self, setup: Setup, inbox: Inbox) -> None:
+    def __init__(self, setup: Setup, queue: SpanQueue) -> None:
         senders = _senders(setup)
         self.store, config = _open_store(setup)
         self.pipeline = pipeline = Pipeline(
@@ -96,7 +96,7 @@ class InProcess:
             or (None if "metrics" in senders else metrics.get_meter_provider()),
             clock=setup.clock,
         )
-        self._inbox = inbox
+        self._queue = queue
         self._open = OpenSpans()
         self._monitor = pipeline.monitor
         self._traces = LiveTraces(config, pipeline.reader)
@@ -130,14 +130,14 @@ class InProcess:
 
     def _assemble(self) -> None:
         now, flush = self.pipeline.clock(), self._flushes > 0
-        self._take(self._inbox.drain(), now)
+        self._take(self._queue.drain(), now)
         self._note_shed()
         still_open = self._open.by_trace()
-        harvest = self._traces.harvest(
+        assembled = self._traces.assemble(
             still_open, lambda trace_id: [as_of_now(span) for span in still_open[trace_id]], now, flush=flush
         )
-        self._admit(harvest, now)
-        self._recent.add(harvest.complete, now)
+        self._admit(assembled, now)
+        self._recent.add(assembled.complete, now)
 
     def _take(self, items: Sequence[Item], now: float) -> None:
         spans = 0
@@ -166,34 +166,34 @@ class InProcess:
         return is_agents
 
     def _note_shed(self) -> None:
-        inbox = self._inbox
-        if not inbox.shed_traces:
+        queue = self._queue
+        if not queue.shed_traces:
             return
-        while inbox.shed_traces:
-            self._traces.mark_damaged(inbox.shed_traces.popleft())
+        while queue.shed_traces:
+            self._traces.mark_damaged(queue.shed_traces.popleft())
         self._open.forget_ended()
-        newly = inbox.shed_spans - self._counted_shed
+        newly = queue.shed_spans - self._counted_shed
         self._counted_shed += newly
         self._monitor.count("spans.shed", newly)
         self._monitor.notice("shed", "spans end faster than they are read, and some are dropped")
 
-    def _admit(self, harvest: Harvest, now: float) -> None:
+    def _admit(self, assembled: Assembled, now: float) -> None:
         admission = self.pipeline.admission
-        self._monitor.count("spans.late", harvest.late_spans)
-        self._monitor.count("spans.shed", harvest.shed_spans)
-        self._monitor.count("traces.ignored", harvest.ignored_traces)
-        checked = self._unstored + [admission.check(run) for run in harvest.complete]
+        self._monitor.count("spans.late", assembled.late_spans)
+        self._monitor.count("spans.shed", assembled.shed_spans)
+        self._monitor.count("traces.ignored", assembled.ignored_traces)
+        checked = self._unstored + [admission.check(run) for run in assembled.complete]
         self._unstored = checked[-_MAX_UNSTORED_RUNS:]
         try:
             with admission.committing() as after:
                 self.kept += admission.admit(checked, now, after)
             self._unstored = checked = []
         finally:
-            for run in (*harvest.shed, *(one.run for one in checked[:-_MAX_UNSTORED_RUNS])):
+            for run in (*assembled.shed, *(one.run for one in checked[:-_MAX_UNSTORED_RUNS])):
                 admission.count_runs(run.service or "", "shed")
-            if self._forwarder and harvest.waiting_tops:
-                self._forwarder.mark_assembled(harvest.waiting_tops)
-        if harvest.waiting_tops:
+            if self._forwarder and assembled.waiting_tops:
+                self._forwarder.mark_assembled(assembled.waiting_tops)
+        if assembled.waiting_tops:
             self.pipeline.wake_exports()
 
     def _unjudged(self) -> int:

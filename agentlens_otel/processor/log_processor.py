@@ -28,7 +28,7 @@ class JudgeLogProcessor:
                 f"{record.trace_id:032x}",
                 f"{record.span_id or 0:016x}",
             )
-            self._spans._inbox.put(event)
+            self._spans._queue.put(event)
 
     def enabled(self, *args: Any, **kwargs: Any) -> bool:
         return True

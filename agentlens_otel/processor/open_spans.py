@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from agentlens_otel.model import Span
 from agentlens_otel.otlp.sdk import read_sdk_span
-from agentlens_otel.processor.inbox import Start
+from agentlens_otel.processor.span_queue import Start
 
 # Spans that never end must not pile up.
 _MAX_OPEN = 50_000

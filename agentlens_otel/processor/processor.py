@@ -1,4 +1,4 @@
-"""The span processor: the door for agents that are judged inside their own process."""
+"""The span processor: the way in for agents that are judged inside their own process."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ from agentlens_otel.config import Config, load_config, parse_config
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Evaluator
 from agentlens_otel.processor.in_process import InProcess, Setup
-from agentlens_otel.processor.inbox import Inbox
+from agentlens_otel.processor.span_queue import SpanQueue
 
 log = logging.getLogger("agentlens_otel")
 _SHUTDOWN_SECONDS = 4.5
@@ -69,8 +69,8 @@ class JudgeSpanProcessor(SpanProcessor):
                 update={"store": str(Path(settings.store).expanduser().absolute())}
             )
         self._setup = Setup(settings, evaluators, exporter, meter_provider, logger_provider, clock)
-        self._inbox = Inbox()
-        self._engine: InProcess | None = InProcess(self._setup, self._inbox)
+        self._queue = SpanQueue()
+        self._engine: InProcess | None = InProcess(self._setup, self._queue)
         self._starter: threading.Thread | None = None
         self._needs_start: list[None] = []
         self._closed = False
@@ -85,11 +85,11 @@ class JudgeSpanProcessor(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if not self._closed:
-            self._inbox.put((span, judging()))
+            self._queue.put((span, judging()))
 
     def on_end(self, span: ReadableSpan) -> None:
         if not self._closed:
-            self._inbox.put(span)
+            self._queue.put(span)
             if self._needs_start:
                 self._start_in_child()
 
@@ -126,14 +126,14 @@ class JudgeSpanProcessor(SpanProcessor):
 
     def _reset_in_child(self) -> None:
         """A child has the parent's buffers but not its threads. That work is the parent's to finish."""
-        self._inbox, self._engine, self._starter = Inbox(), None, None
+        self._queue, self._engine, self._starter = SpanQueue(), None, None
         # Not yet: a child that ends no span should not open the store or load litellm.
         self._needs_start = [None]
 
     def _start_in_child(self) -> None:
         def start() -> None:
             try:
-                self._engine = InProcess(self._setup, self._inbox)
+                self._engine = InProcess(self._setup, self._queue)
             except Exception as error:
                 log.warning("agentlens-otel: could not start in this worker process: %s", describe(error))
 

@@ -13,7 +13,7 @@ from agentlens_otel.errors import StoreError
 from agentlens_otel.live.admission import Admission, CheckedRun
 from agentlens_otel.model import Run
 from agentlens_otel.store.held import HeldSpans
-from agentlens_otel.store.spool import Look, OpenTrace, Spool
+from agentlens_otel.store.spool import OpenTrace, Spool, TraceUpdate
 
 # With slow checks, a batch ends, or renews its lease, after this long.
 _BATCH_SECONDS = 2
@@ -61,7 +61,7 @@ class Assembler:
         with self._admission.committing() as after, self._spool.db.transaction():
             ours = self._spool.still_leased(traces)
             self._spool.give_back([trace for trace in traces[len(done) :] if trace.trace_id in ours])
-            done = [pair for pair in done if pair[0].look.trace.trace_id in ours]
+            done = [pair for pair in done if pair[0].update.trace.trace_id in ours]
             self._record([examined for examined, _ in done], now)
             if not self._has_own_spool:
                 self._admission.admit([one for _, checked in done for one in checked], now, after)
@@ -82,7 +82,7 @@ class Assembler:
             self._monitor.notice("assembly", f"trace {trace.trace_id} could not be read: {describe(error)}")
             self._admission.count_runs("", "shed")
             parts = [part.id for part in trace.parts]
-            return Examined(Look(trace, False, now + TOMBSTONE_SECONDS, now, done_parts=parts)), []
+            return Examined(TraceUpdate(trace, False, now + TOMBSTONE_SECONDS, now, done_parts=parts)), []
 
     def _check(self, run: Run, batch: Sequence[OpenTrace]) -> CheckedRun:
         """Without a renewed lease, two replicas would take a slow trace from each other for ever."""
@@ -92,14 +92,14 @@ class Assembler:
         return self._admission.check(run)
 
     def _record(self, batch: Sequence[Examined], now: float) -> None:
-        self._spool.record([examined.look for examined in batch])
+        self._spool.record([examined.update for examined in batch])
         for examined in batch:
-            if examined.look.trace.looks:
-                self._spool.drop_done_parts(examined.look.trace.trace_id, now - TOMBSTONE_SECONDS)
+            if examined.update.trace.looks:
+                self._spool.drop_done_parts(examined.update.trace.trace_id, now - TOMBSTONE_SECONDS)
         if self._forwarding:
-            waiting = {each.look.trace.trace_id: each.waiting_tops for each in batch}
+            waiting = {each.update.trace.trace_id: each.waiting_tops for each in batch}
             # A span that came in during this batch is not examined yet.
-            held = self._held.unassembled(self._spool.unchanged([each.look.trace for each in batch]))
+            held = self._held.unassembled(self._spool.unchanged([each.update.trace for each in batch]))
             self._held.mark_assembled([key for key in held if key[1] not in waiting[key[0]]])
 
     def handled_runs(self, trace_id: str) -> list[Run]:

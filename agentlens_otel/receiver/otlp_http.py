@@ -21,9 +21,9 @@ _BODY_SECONDS = 60
 
 
 def add_otlp_routes(app: web.Application, ingest: Ingest) -> None:
-    door = _Door(ingest)
-    app.router.add_post("/v1/traces", partial(door.export, "traces"))
-    app.router.add_post("/v1/logs", partial(door.export, "logs"))
+    routes = _Routes(ingest)
+    app.router.add_post("/v1/traces", partial(routes.export, "traces"))
+    app.router.add_post("/v1/logs", partial(routes.export, "logs"))
 
 
 def refusal(request: web.Request, status: int, message: str) -> web.Response:
@@ -42,7 +42,7 @@ def _reply(request: web.Request, message: Message, status: int = 200) -> web.Res
     )
 
 
-class _Door:
+class _Routes:
     def __init__(self, ingest: Ingest) -> None:
         self._ingest = ingest
         # Its own threads, so that slow pages never make spans wait.

@@ -9,7 +9,7 @@ from typing import Literal
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import Case, EvalResult, Run
-from agentlens_otel.review.verdicts import read_label
+from agentlens_otel.review.label_text import read_label
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Draws, Label, Labels
 from agentlens_otel.store.results import Results, RunKey

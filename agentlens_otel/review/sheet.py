@@ -12,8 +12,8 @@ from pathlib import Path
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import ToolCall
 from agentlens_otel.review.judges import choose
+from agentlens_otel.review.label_text import ParsedLabel, read_label
 from agentlens_otel.review.queue import Item, ReviewQueue
-from agentlens_otel.review.verdicts import Said, read_label
 from agentlens_otel.sheets import SheetRow, read_sheet, write_sheet
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Draws, Labels, judged_in_trace
@@ -95,7 +95,7 @@ def refuse_to_lose_labels(db: Database, path: str | os.PathLike[str]) -> None:
         )
 
 
-def _read_row(db: Database, row: SheetRow, evaluator: str | None) -> tuple[RunKey, ReviewQueue, Said]:
+def _read_row(db: Database, row: SheetRow, evaluator: str | None) -> tuple[RunKey, ReviewQueue, ParsedLabel]:
     ids = _ids(row)
     try:
         key, name, version = _find(db, *ids, row.text("evaluator") or evaluator)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from agentlens_otel.config import SamplingSettings
 from agentlens_otel.model import Run
 from agentlens_otel.sampling.budget import Budget
-from agentlens_otel.sampling.draw import uniform
+from agentlens_otel.sampling.randomness import uniform
 from agentlens_otel.store.ledger import Ledger
 
 Decision = Literal["sampled", "unsampled", "no_content", "no_answer", "over_budget", "shed"]

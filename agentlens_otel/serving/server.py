@@ -48,7 +48,7 @@ def serving(
     senders = {signal: sender_for(endpoint) for signal, endpoint in endpoints.items()}
     receiver = Receiver(config, senders, readers=[page.reader], clock=clock)
     receiver.start()
-    # Unwound in reverse: the doors close first, and the receiver then drains what came through them.
+    # Unwound in reverse: the ports close first, and the receiver then drains what came through them.
     with ExitStack() as stack:
         stack.callback(lambda: receiver.stop(time.monotonic() + _STOP_SECONDS))
         grpc_server, grpc_port = start_grpc(str(grpc), receiver.ingest, config.tls, token.admits)

@@ -41,7 +41,7 @@ STATES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class ResultFilter:
     """What is empty filters nothing. `feedback` and `state` are keys of FEEDBACK and STATES."""
 
     window: Window = ALL_TIME
@@ -82,7 +82,7 @@ class Hits(NamedTuple):
     more_before_ms: int | None
 
 
-def find(db: Database, wanted: Wanted, about: int) -> Hits:
+def find(db: Database, wanted: ResultFilter, about: int) -> Hits:
     """Roughly the newest `about` results. They end with a whole millisecond, so that paging loses none."""
     of_runs, few_runs = _run_conditions(db, wanted)
     # The index is in order of time only within one outcome.
@@ -106,7 +106,9 @@ def find(db: Database, wanted: Wanted, about: int) -> Hits:
     return Hits(newest(Window(start, until), 2**31), last_ms if start > since else None)
 
 
-def _select(db: Database, wanted: Wanted, of_runs: _Conditions, few_runs: bool, limit: int) -> list[Hit]:
+def _select(
+    db: Database, wanted: ResultFilter, of_runs: _Conditions, few_runs: bool, limit: int
+) -> list[Hit]:
     # CROSS JOIN fixes the order in which SQLite reads the two, and `|| ''` keeps it off the wrong index.
     tables, outcome = (
         ("runs u CROSS JOIN results r", "r.outcome || ''")
@@ -133,7 +135,7 @@ def _select(db: Database, wanted: Wanted, of_runs: _Conditions, few_runs: bool, 
     return list(map(Hit._make, rows))
 
 
-def _without_results(db: Database, wanted: Wanted, of_runs: _Conditions, limit: int) -> list[Hit]:
+def _without_results(db: Database, wanted: ResultFilter, of_runs: _Conditions, limit: int) -> list[Hit]:
     """A thumbs-down keeps a run even if no evaluator can take it, and the complaint must still show."""
     conditions = [wanted.window.sql("u.at + 0"), *_slice_conditions("u", wanted), *of_runs]
     rows = db.query(
@@ -152,7 +154,7 @@ def _equal(values: Mapping[str, str]) -> _Conditions:
     return [(f"{column} = ?", [value]) for column, value in values.items() if value]
 
 
-def _slice_conditions(table: str, wanted: Wanted) -> _Conditions:
+def _slice_conditions(table: str, wanted: ResultFilter) -> _Conditions:
     # Quotes inside a value are escaped, so only the pair itself holds this text.
     return _equal({f"{table}.service": wanted.service, f"{table}.agent": wanted.agent}) + [
         (f"replace({table}.dimensions, ?, '') <> {table}.dimensions", [json.dumps({name: value})[1:-1]])
@@ -160,7 +162,7 @@ def _slice_conditions(table: str, wanted: Wanted) -> _Conditions:
     ]
 
 
-def _run_conditions(db: Database, wanted: Wanted) -> tuple[_Conditions, bool]:
+def _run_conditions(db: Database, wanted: ResultFilter) -> tuple[_Conditions, bool]:
     """And whether they pick few runs."""
     conditions: _Conditions = [(STATES[wanted.state], [])]
     few = wanted.is_by_people

@@ -43,7 +43,7 @@ class OpenTrace:
 
 
 @dataclass(slots=True)
-class Look:
+class TraceUpdate:
     """What came of examining a trace."""
 
     trace: OpenTrace
@@ -180,7 +180,7 @@ class Spool:
             if count == taken[trace_id]
         ]
 
-    def record(self, looks: Sequence[Look]) -> None:
+    def record(self, updates: Sequence[TraceUpdate]) -> None:
         """End the leases. A trace that something reached meanwhile keeps the time that its arrival set."""
         self.db.execute_many(
             "UPDATE spool_traces SET lease = 0, looks = looks + 1, handled = ?, look_by = ?,"
@@ -189,20 +189,20 @@ class Spool:
             " waiting_spans = waiting_spans - ?, waiting_bytes = waiting_bytes - ?,"
             " seen = CASE WHEN length(seen) > ? THEN substr(seen, length(seen) - ? + 1) ELSE seen END"
             " WHERE trace_id = ?",
-            [self._look_row(look) for look in looks],
+            [self._update_row(update) for update in updates],
         )
-        for some in chunks([part for look in looks for part in look.done_parts]):
+        for some in chunks([part for update in updates for part in update.done_parts]):
             self.db.execute(f"UPDATE spool_parts SET is_done = 1 WHERE id IN ({marks(some)})", some)
 
     @staticmethod
-    def _look_row(look: Look) -> tuple[object, ...]:
-        trace = look.trace
-        handled = "".join([*trace.handled, *look.newly_handled])[-_REMEMBERED_DIGITS:]
-        cleared = max(0, trace.waiting_spans - look.waiting_spans)
+    def _update_row(update: TraceUpdate) -> tuple[object, ...]:
+        trace = update.trace
+        handled = "".join([*trace.handled, *update.newly_handled])[-_REMEMBERED_DIGITS:]
+        cleared = max(0, trace.waiting_spans - update.waiting_spans)
         cleared_bytes = trace.waiting_bytes * cleared // trace.waiting_spans if cleared else 0
         return (
-            handled, look.look_by, trace.arrivals, int(look.is_open), trace.arrivals, look.due, cleared,
-            cleared_bytes if look.is_open else trace.waiting_bytes,
+            handled, update.look_by, trace.arrivals, int(update.is_open), trace.arrivals, update.due, cleared,
+            cleared_bytes if update.is_open else trace.waiting_bytes,
             _REMEMBERED_DIGITS, _REMEMBERED_DIGITS, trace.trace_id,
         )  # fmt: skip
 

@@ -11,7 +11,7 @@ from agentlens_otel.emit.metrics import OTHER
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import OUTCOMES
 from agentlens_otel.moments import read_moment
-from agentlens_otel.store.inbox import FEEDBACK, STATES, Wanted
+from agentlens_otel.store.inbox import FEEDBACK, STATES, ResultFilter
 from agentlens_otel.store.windows import Window
 from agentlens_otel.text import one_line
 from agentlens_otel.web.exchange import Visit
@@ -91,8 +91,8 @@ class Filters:
         return {name: self[name] for name in ("since", "from", "to") if self[name]}
 
     @property
-    def wanted(self) -> Wanted:
-        return Wanted(
+    def wanted(self) -> ResultFilter:
+        return ResultFilter(
             self.window,
             OUTCOMES if self.outcome == "any" else [self.outcome],
             self["evaluator"],

@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from agentlens_otel.config import SUGGESTED_MODEL
 from agentlens_otel.text import one_line, printable
 from agentlens_otel.trust.intervals import Interval
 from agentlens_otel.web.assets import asset
@@ -29,7 +30,9 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(url=url, asset=asset, AGES=AGES, USUAL_SINCE=USUAL_SINCE)
+    environment.globals.update(
+        url=url, asset=asset, AGES=AGES, USUAL_SINCE=USUAL_SINCE, suggested_model=SUGGESTED_MODEL
+    )
     ways = (ago, bounds, count, dollars, duration, moment, one_line, percent, pretty, run_field, run_url)
     environment.filters.update({way.__name__: way for way in ways})
     return environment

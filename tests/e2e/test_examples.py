@@ -85,7 +85,7 @@ def test_the_demo_without_a_judge_spends_and_invents_nothing(judge_server):
 
     assert "3 of 10 runs failed" in output
     assert all(name in output for name in ("grounded_numbers: ", "max_repeats: ", "no_error: "))
-    assert "--judge openai/gpt-4o-mini" in output
+    assert "--judge openai/gpt-6-luna" in output
     assert (judge_server.requests, list(Path().iterdir())) == ([], [])
 
 

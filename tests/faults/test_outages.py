@@ -145,7 +145,7 @@ def test_a_batch_that_is_being_halved_stays_leased(backend):
         assert (len(backend.spans("evaluate")), taken_by_another) == (4, [])
 
 
-def test_a_courier_that_outlives_its_lease_removes_nothing_newer():
+def test_a_exporter_that_outlives_its_lease_removes_nothing_newer():
     with Serve({"evaluators": []}) as serve:
         outbox = serve.receiver.store.outbox
         outbox.put("traces", [("", b"first")], 0)

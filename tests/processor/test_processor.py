@@ -24,7 +24,7 @@ from agentlens_otel import (
 )
 from agentlens_otel.assembly import live
 from agentlens_otel.config import Config
-from agentlens_otel.processor import inbox
+from agentlens_otel.processor import span_queue
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.feedback import Feedback, Feedbacks
 from tests.support.clock import Clock
@@ -229,7 +229,7 @@ def test_a_run_that_lost_a_span_to_a_full_buffer_is_counted_and_not_judged(start
     host = start()
     with host.tracer.start_as_current_span("invoke_agent", attributes=AGENT):
         with monkeypatch.context() as patched:
-            patched.setattr(inbox, "MAX_ITEMS", 0)
+            patched.setattr(span_queue, "MAX_ITEMS", 0)
             host.tracer.start_span("tool", attributes=TOOL).end()
         host.tracer.start_span("chat", attributes=chat()).end()
 

@@ -7,7 +7,7 @@ import pytest
 
 from agentlens_otel.config import parse_config
 from agentlens_otel.model import Run
-from agentlens_otel.sampling.draw import upstream_probability
+from agentlens_otel.sampling.randomness import upstream_probability
 from agentlens_otel.sampling.sampler import Candidate, Sampler
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.ledger import DAY, Ledger

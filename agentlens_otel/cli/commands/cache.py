@@ -34,7 +34,7 @@ def command(
 ) -> None:
     """Show the verdict cache's size and hit rate, or clear it."""
     from agentlens_otel.config import DEFAULT_STORE
-    from agentlens_otel.evaluators.llm.caching import Verdicts
+    from agentlens_otel.evaluators.llm.caching import CacheAccess
     from agentlens_otel.store.cache import JudgeCache
     from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json, say
@@ -45,14 +45,14 @@ def command(
     if action == "clear" and narrowed == everything:
         raise click.UsageError("say what to clear: --all, or any of --evaluator, --model and --older-than")
     # $AGENTLENS_JUDGE_CACHE may keep the verdicts in a file other than the store.
-    elsewhere = Verdicts(None, "off").identity
+    elsewhere = CacheAccess(None, "off").identity
     location = elsewhere if isinstance(elsewhere, str) else config.store
     yet_to_come = location == DEFAULT_STORE and not Path(location).exists()
     with closing(connect(":memory:" if yet_to_come else location, create=yet_to_come)) as db:
         cache = JudgeCache(db)
         if action == "clear":
             cleared = cache.clear(evaluator=evaluator, model=model, before=older_than)
-            print_json({"cleared": cleared}) if as_json else say(f"Verdicts cleared: {cleared}")
+            print_json({"cleared": cleared}) if as_json else say(f"CacheAccess cleared: {cleared}")
             return
         parts = [_with_hit_rate(part) for part in cache.stats()]
     total = _with_hit_rate({key: sum(part[key] for part in parts) for key in ("entries", "bytes", "hits")})

@@ -13,7 +13,7 @@ from agentlens_otel.evaluators.definition import Text
 from agentlens_otel.evaluators.judges.model_judge import ModelJudge, Task
 from agentlens_otel.evaluators.judges.overall import graded_task
 from agentlens_otel.evaluators.judges.prompting import prompt_text
-from agentlens_otel.evaluators.llm.replies import PASS_FAIL, Verdict
+from agentlens_otel.evaluators.llm.replies import PASS_FAIL, ParsedReply
 from agentlens_otel.evaluators.scale import TOLERANCE, Scale
 from agentlens_otel.model import EvalResult
 from agentlens_otel.text import one_line
@@ -89,7 +89,7 @@ class LLMChecklist(ModelJudge):
     def _passes(self, score: float) -> bool:
         return score >= self.threshold - TOLERANCE
 
-    def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
+    def _conclude(self, verdicts: Sequence[ParsedReply]) -> EvalResult:
         found = {
             item.label: {"score": float(value == "pass"), "passed": value == "pass", "reason": reasoning}
             for item, (value, reasoning) in zip(self.criteria, verdicts, strict=True)
@@ -141,7 +141,7 @@ class LLMCriteria(ModelJudge):
     def _passes(self, score: float) -> bool:
         return self.grading.passes(self.grading.grade(score))
 
-    def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
+    def _conclude(self, verdicts: Sequence[ParsedReply]) -> EvalResult:
         graded, scale = list(zip(self.criteria, verdicts, strict=True)), self.grading
         found = {
             each.label: {

@@ -22,11 +22,11 @@ from agentlens_otel.evaluators.definition import (
     digest,
 )
 from agentlens_otel.evaluators.judges import prompting
-from agentlens_otel.evaluators.judges.evidence import Clerk, Exhibit
+from agentlens_otel.evaluators.judges.prompt_parts import PartBuilder, PromptPart
 from agentlens_otel.evaluators.llm.asking import Answer, Asker, Question, Sleep
-from agentlens_otel.evaluators.llm.caching import CacheChoice, Verdicts
+from agentlens_otel.evaluators.llm.caching import CacheAccess, CacheChoice
 from agentlens_otel.evaluators.llm.endpoint import Endpoint
-from agentlens_otel.evaluators.llm.replies import ReplyForm, Verdict
+from agentlens_otel.evaluators.llm.replies import ParsedReply, ReplyForm
 from agentlens_otel.evaluators.llm.spending import Spending
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.store.cache import JudgeCache
@@ -127,28 +127,28 @@ class AsksModel(Definition):
             own = {"temperature": self.temperature, "max_tokens": self.max_tokens}
             overrides = {name: value for name, value in own.items() if value is not None}
             endpoint = Endpoint(self._settings, self.model, self.client, overrides)
-            verdicts = (
-                Verdicts(self.cache, self._fallback_cache) if endpoint.model else Verdicts("off", "off")
+            cache = (
+                CacheAccess(self.cache, self._fallback_cache) if endpoint.model else CacheAccess("off", "off")
             )
-            asker = Asker(endpoint, verdicts, self.name, self.retries, self.sleep)
+            asker = Asker(endpoint, cache, self.name, self.retries, self.sleep)
             if endpoint.model:
                 asker = self.__dict__.setdefault("_resolved", asker)
         return asker
 
     @property
-    def _clerk(self) -> Clerk:
-        return prompting.clerk_for(prompting.prompt_text(self.layout), self.template or "")
+    def _builder(self) -> PartBuilder:
+        return prompting.builder_for(prompting.prompt_text(self.layout), self.template or "")
 
-    def _shared_exhibits(self, run: Run, case: Case | None) -> dict[str, Exhibit]:
-        clerk, case = self._clerk, case or Case()
+    def _shared_parts(self, run: Run, case: Case | None) -> dict[str, PromptPart]:
+        builder, case = self._builder, case or Case()
         return {
-            "system": clerk.text(run.system, essential=False),
-            "history": clerk.turns(run.history),
-            "input": clerk.text(run.input or case.input),
-            "reference": clerk.text(case.expected if self.include_expected else None),
+            "system": builder.text(run.system, essential=False),
+            "history": builder.turns(run.history),
+            "input": builder.text(run.input or case.input),
+            "reference": builder.text(case.expected if self.include_expected else None),
         }
 
-    def _question(self, task: Task, exhibits: Mapping[str, Exhibit], about: Sequence[Run]) -> Question:
+    def _question(self, task: Task, parts: Mapping[str, PromptPart], about: Sequence[Run]) -> Question:
         text = prompting.prompt_text
         words = {
             "persona": self.persona or "",
@@ -159,10 +159,10 @@ class AsksModel(Definition):
             "reply": prompting.fill(text("reply"), {"key": task.form.key, "offer": task.form.offer}),
         }
         if self.template is None:
-            preamble, template = "", prompting.without_empty_tags(text(self.layout), exhibits)
+            preamble, template = "", prompting.without_empty_tags(text(self.layout), parts)
         else:
             preamble, template = prompting.fill(text("preamble"), words), self.template
-        return Question(partial(prompting.render, preamble, template, words, exhibits), task.form, about)
+        return Question(partial(prompting.render, preamble, template, words, parts), task.form, about)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,7 +210,7 @@ class ModelJudge(AsksModel, RunJudge):
     variables = ("criteria", "input", "output", "reference", "context", "trajectory", "history", "system")
 
     @abstractmethod
-    def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
+    def _conclude(self, verdicts: Sequence[ParsedReply]) -> EvalResult:
         """The result, given a verdict for each task."""
 
     @abstractmethod
@@ -218,12 +218,12 @@ class ModelJudge(AsksModel, RunJudge):
         """Whether a score from 0 to 1 is a pass."""
 
     def _questions(self, run: Run, case: Case | None) -> list[Question]:
-        exhibits = self._shared_exhibits(run, case) | {
-            "context": self._clerk.passages(run.context),
-            "trajectory": self._clerk.tool_calls(run.tools),
-            "output": self._clerk.text(run.output),
+        parts = self._shared_parts(run, case) | {
+            "context": self._builder.passages(run.context),
+            "trajectory": self._builder.tool_calls(run.tools),
+            "output": self._builder.text(run.output),
         }
-        return [self._question(task, exhibits, [run]) for task in self._tasks]
+        return [self._question(task, parts, [run]) for task in self._tasks]
 
     def prompt(self, run: Run, case: Case | None = None) -> str:
         return joined(map(self._asker.prompt, self._questions(run, case)))

@@ -10,7 +10,7 @@ from pydantic import Field
 from agentlens_otel.evaluators.definition import Text
 from agentlens_otel.evaluators.judges.model_judge import Criteria, ModelJudge, Task
 from agentlens_otel.evaluators.judges.prompting import prompt_text
-from agentlens_otel.evaluators.llm.replies import PASS_FAIL, Verdict, graded
+from agentlens_otel.evaluators.llm.replies import PASS_FAIL, ParsedReply, graded
 from agentlens_otel.evaluators.scale import Scale
 from agentlens_otel.model import Case, EvalResult, Run
 
@@ -45,7 +45,7 @@ class LLMPassFail(ModelJudge):
     def _passes(self, score: float) -> bool:
         return score > 0.5
 
-    def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
+    def _conclude(self, verdicts: Sequence[ParsedReply]) -> EvalResult:
         ((verdict, reasoning),) = verdicts
         passed = verdict == "pass"
         reason = with_reasoning(f"judge verdict {verdict}", reasoning)
@@ -75,7 +75,7 @@ class LLMRubric(ModelJudge):
     def _passes(self, score: float) -> bool:
         return self.grading.passes(self.grading.grade(score))
 
-    def _conclude(self, verdicts: Sequence[Verdict]) -> EvalResult:
+    def _conclude(self, verdicts: Sequence[ParsedReply]) -> EvalResult:
         ((grade, reasoning),), scale = verdicts, self.grading
         reason = with_reasoning(scale.headline(grade), reasoning)
         details = scale.details(grade) | {"reasoning": reasoning}

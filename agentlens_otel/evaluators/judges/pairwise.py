@@ -143,13 +143,13 @@ class PairwiseJudge(AsksModel):
             # Instructions that differ are what is being compared; either would favour its own side.
             system=first.system if first.system == second.system else None,
         )
-        clerk, exhibits = self._clerk, self._shared_exhibits(common, case)
-        exhibits["context"] = clerk.passages(dict.fromkeys([*first.context, *second.context]))
+        builder, parts = self._builder, self._shared_parts(common, case)
+        parts["context"] = builder.passages(dict.fromkeys([*first.context, *second.context]))
         for position, run in enumerate((first, second), 1):
-            exhibits[f"context_{position}"] = clerk.passages(run.context)
-            exhibits[f"trajectory_{position}"] = clerk.tool_calls(run.tools)
-            exhibits[f"output_{position}"] = clerk.text("(no answer)" if run.unjudgeable else run.output)
-        return self._question(self._tasks[0], exhibits, [first, second])
+            parts[f"context_{position}"] = builder.passages(run.context)
+            parts[f"trajectory_{position}"] = builder.tool_calls(run.tools)
+            parts[f"output_{position}"] = builder.text("(no answer)" if run.unjudgeable else run.output)
+        return self._question(self._tasks[0], parts, [first, second])
 
 
 def _as_run(given: Run | str) -> Run:

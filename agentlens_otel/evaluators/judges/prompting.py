@@ -8,7 +8,7 @@ from importlib import resources
 from string import Template
 
 from agentlens_otel.config.settings import unknown_name
-from agentlens_otel.evaluators.judges.evidence import Clerk, Exhibit, fit
+from agentlens_otel.evaluators.judges.prompt_parts import PartBuilder, PromptPart, fit
 from agentlens_otel.model import Message
 from agentlens_otel.text import storable
 
@@ -41,14 +41,14 @@ def template_problem(template: str, variables: Collection[str]) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def clerk_for(*templates: str) -> Clerk:
+def builder_for(*templates: str) -> PartBuilder:
     """One that guards every tag of these templates, the user's own too."""
-    return Clerk(re.findall(r"</([\w-]+)>", "".join(templates)))
+    return PartBuilder(re.findall(r"</([\w-]+)>", "".join(templates)))
 
 
-def without_empty_tags(template: str, exhibits: Mapping[str, Exhibit]) -> str:
+def without_empty_tags(template: str, parts: Mapping[str, PromptPart]) -> str:
     def kept(tagged: re.Match[str]) -> str:
-        return "" if tagged[2] in exhibits and not exhibits[tagged[2]].entries else tagged[0]
+        return "" if tagged[2] in parts and not parts[tagged[2]].entries else tagged[0]
 
     return _TAGGED_VARIABLE.sub(kept, template)
 
@@ -61,11 +61,11 @@ def fill(template: str, words: Mapping[str, str]) -> str:
 
 
 def render(
-    preamble: str, template: str, words: Mapping[str, str], exhibits: Mapping[str, Exhibit], room: int
+    preamble: str, template: str, words: Mapping[str, str], parts: Mapping[str, PromptPart], room: int
 ) -> Sequence[Message]:
     """In one pass, so that a `$variable` in the run's text stays text."""
     uses = Counter(found["named"] or found["braced"] for found in Template.pattern.finditer(template))
-    shown = {name: exhibit for name, exhibit in exhibits.items() if uses[name]}
+    shown = {name: part for name, part in parts.items() if uses[name]}
     frame = storable(preamble + fill(template, {**words, **dict.fromkeys(shown, " ")}))
     room = (room - len(frame.encode())) // max((uses[name] for name in shown), default=1)
     prompt = Message("user", storable(fill(template, {**words, **fit(shown, room)})))

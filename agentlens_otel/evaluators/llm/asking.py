@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from agentlens_otel.evaluators.background import background, on_loop
 from agentlens_otel.evaluators.base import JudgeBusyError, JudgeSetupError
-from agentlens_otel.evaluators.llm.caching import Verdicts
+from agentlens_otel.evaluators.llm.caching import CacheAccess
 from agentlens_otel.evaluators.llm.client import LLMRequest
 from agentlens_otel.evaluators.llm.endpoint import Endpoint
 from agentlens_otel.evaluators.llm.failures import CallFailedError, PromptTooLongError
 from agentlens_otel.evaluators.llm.outage import Outage
-from agentlens_otel.evaluators.llm.replies import ReplyForm, UnreadableReplyError, Verdict
+from agentlens_otel.evaluators.llm.replies import ParsedReply, ReplyForm, UnreadableReplyError
 from agentlens_otel.evaluators.llm.spending import Spending, receipt
 from agentlens_otel.model import Message, Run
 from agentlens_otel.store.cache import JudgeCache
@@ -47,7 +47,7 @@ class Answer:
     prompt: str
     model: str | None
     spending: Spending
-    verdict: Verdict | None = None
+    verdict: ParsedReply | None = None
     error: dict[str, Any] | None = None
 
 
@@ -58,7 +58,7 @@ def _text(messages: Sequence[Message]) -> str:
 @dataclass(frozen=True, slots=True)
 class Asker:
     endpoint: Endpoint
-    verdicts: Verdicts
+    cache: CacheAccess
     evaluator: str
     retries: int
     sleep: Sleep
@@ -78,7 +78,7 @@ class Asker:
 
     def estimate(self, question: Question) -> Spending:
         prompt = self.prompt(question)
-        if self.verdicts.use(lambda cache: self._key(question, prompt) in cache):
+        if self.cache.use(lambda cache: self._key(question, prompt) in cache):
             return Spending()
         tokens = len(prompt.encode()) // _USUAL_BYTES_PER_TOKEN, _USUAL_REPLY_TOKENS
         return Spending(1, *tokens, self.endpoint.facts.cost(*tokens), cached=False)
@@ -117,9 +117,9 @@ class Asker:
         self, question: Question, messages: Sequence[Message], caller: asyncio.AbstractEventLoop
     ) -> Answer:
         key = self._key(question, _text(messages))
-        if self.verdicts.identity is None:
+        if self.cache.identity is None:
             return await self._call(question, messages, key, caller)
-        in_flight, flight = background().in_flight, (self.verdicts.identity, key)
+        in_flight, flight = background().in_flight, (self.cache.identity, key)
         # When the first to ask is cancelled, the next in line takes over.
         while (first := in_flight.get(flight)) and not first.done():
             await asyncio.wait([first])
@@ -137,9 +137,9 @@ class Asker:
                 del in_flight[flight]
 
     async def _cache(self, action: Callable[[JudgeCache], T]) -> T | None:
-        if self.verdicts.identity is None:
+        if self.cache.identity is None:
             return None
-        work = background().cache_thread.submit(self.verdicts.use, action)
+        work = background().cache_thread.submit(self.cache.use, action)
         # Shielded, so that a verdict that is paid for is kept even if its caller has gone.
         return await asyncio.shield(asyncio.wrap_future(work))
 

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 _open: WeakValueDictionary[str, JudgeCache] = WeakValueDictionary()
 
 
-class Verdicts:
+class CacheAccess:
     """The first choice that is made, opened at first use."""
 
     def __init__(self, own: CacheChoice, fallback: JudgeCache | str) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from agentlens_otel.background import own_call
-from agentlens_otel.config import JudgeSettings
+from agentlens_otel.config import SUGGESTED_MODEL, JudgeSettings
 from agentlens_otel.evaluators.background import background, in_thread, on_loop
 from agentlens_otel.evaluators.base import JudgeBusyError, JudgeSetupError
 from agentlens_otel.evaluators.llm import catalog
@@ -17,7 +17,7 @@ from agentlens_otel.evaluators.llm.litellm_client import LiteLLMClient
 
 UNLISTED_CONTEXT_TOKENS = 32_000
 NO_MODEL = (
-    "no judge model is set; set judge.model or $AGENTLENS_JUDGE_MODEL, for example to openai/gpt-4o-mini"
+    f"no judge model is set; set judge.model or $AGENTLENS_JUDGE_MODEL, for example to {SUGGESTED_MODEL}"
 )
 # The keys of `judge.params` that change what a model answers, as opposed to how it is reached.
 _SAMPLING_PARAMS = ("reasoning_effort", "seed", "temperature", "thinking", "top_k", "top_p")

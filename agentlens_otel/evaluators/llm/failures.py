@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
+from agentlens_otel.config import SUGGESTED_MODEL
 from agentlens_otel.evaluators.base import JudgeBusyError, JudgeSetupError
 from agentlens_otel.text import one_line, storable
 
@@ -83,7 +84,7 @@ def _setup_problem(status: object, said: str) -> str | None:
         )
     if status == 404 or _NO_MODEL.search(said):
         return (
-            "no such model; write it as provider/model, such as openai/gpt-4o-mini, "
+            f"no such model; write it as provider/model, such as {SUGGESTED_MODEL}, "
             "and end an OpenAI-compatible judge.api_base with /v1"
         )
     return None

@@ -19,7 +19,7 @@ class UnreadableReplyError(ValueError):
     """The message completes "the judge's reply ..."."""
 
 
-class Verdict(NamedTuple):
+class ParsedReply(NamedTuple):
     value: Any
     reasoning: str
 
@@ -52,7 +52,7 @@ class ReplyForm:
         }
         return {"type": "json_schema", "json_schema": {"name": "judgement", "strict": True, "schema": schema}}
 
-    def read(self, reply: str | None, finish_reason: str | None = None) -> Verdict:
+    def read(self, reply: str | None, finish_reason: str | None = None) -> ParsedReply:
         if finish_reason in ("length", "max_tokens"):
             raise UnreadableReplyError("was cut off; raise max_tokens, which hidden reasoning also uses up")
         if finish_reason in ("content_filter", "refusal"):
@@ -69,7 +69,7 @@ class ReplyForm:
             raise UnreadableReplyError(f'gives more than one "{self.key}"')
         return verdicts[-1]
 
-    def _verdicts(self, pairs: list[tuple[str, Any]]) -> list[Verdict]:
+    def _verdicts(self, pairs: list[tuple[str, Any]]) -> list[ParsedReply]:
         """A list, because an object may repeat a key."""
         reasoning = next((value for key, value in pairs if key == "reasoning"), None)
         if isinstance(reasoning, list) and all(isinstance(step, str) for step in reasoning):
@@ -79,7 +79,7 @@ class ReplyForm:
         verdicts = []
         for given in (value for key, value in pairs if key == self.key):
             if (choice := self._choice(given)) is not None:
-                verdicts.append(Verdict(choice, storable(reasoning.strip())))
+                verdicts.append(ParsedReply(choice, storable(reasoning.strip())))
             elif not _PLACEHOLDER.fullmatch(reasoning):
                 shown = one_line(json.dumps(given), 40)
                 raise UnreadableReplyError(f'has "{self.key}": {shown}, which is not {self.offer}')

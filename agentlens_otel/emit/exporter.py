@@ -11,7 +11,7 @@ _MAX_BACKOFF_SECONDS = 10
 _MAX_RETRY_AFTER_SECONDS = 300
 
 
-class Courier:
+class OutboxExporter:
     def __init__(
         self, signal: Signal, outbox: Outbox, sender: Sender, monitor: Monitor, clock: Callable[[], float]
     ) -> None:

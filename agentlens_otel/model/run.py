@@ -1,73 +1,13 @@
-"""The values that the stages hand to each other."""
+"""A run of an agent, and the test case that it may answer."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal
 
+from agentlens_otel.model.spans import Span
 from agentlens_otel.text import as_text
-
-Outcome = Literal["pass", "fail", "error", "skipped"]
-OUTCOMES: tuple[Outcome, ...] = ("pass", "fail", "error", "skipped")
-
-
-@dataclass(slots=True)
-class Event:
-    """A span event, or a log record (which also has a body and names its span)."""
-
-    name: str
-    time_ns: int = 0
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    body: Any = None
-    trace_id: str = ""
-    span_id: str = ""
-
-
-@dataclass(slots=True)
-class Span:
-    """One ended span. Ids are lower-case hex. Read-only by convention: freezing it would slow ingest."""
-
-    trace_id: str
-    span_id: str
-    parent_id: str | None = None
-    name: str = ""
-    start_ns: int = 0
-    end_ns: int = 0
-    # The status message ("error" when there is none) of a failed span.
-    error: str | None = None
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    events: Sequence[Event] = ()
-    resource: Mapping[str, Any] = field(default_factory=dict)
-    scope: str = ""
-    trace_state: str = ""
-    # Where a request enters a service: a server or consumer span, or one whose parent is remote.
-    is_entry: bool = False
-    dropped_attributes: int = 0
-
-
-class LazySpan(Span):
-    """A subclass sets most fields when it is made, and gives a reader for each that is seldom needed."""
-
-    __slots__ = ("_source",)
-    _source: Any
-    _readers: ClassVar[Mapping[str, Callable[[Any], Any]]]
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._readers:
-            raise AttributeError(f"'Span' object has no attribute {name!r}")
-        value = self._readers[name](self._source)
-        setattr(self, name, value)
-        return value
-
-
-@dataclass(slots=True)
-class Trace:
-    """The spans and log records known for one trace id, in any order and perhaps repeated."""
-
-    trace_id: str
-    spans: Sequence[Span]
-    logs: Sequence[Event] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +62,8 @@ class Run:
     cut: bool = False
     # The top span never arrived.
     incomplete: bool = False
+    # It stopped on purpose before answering: for a person's approval, a handoff, or a client that left.
+    paused: bool = False
     # The rest describes the trace, and is neither stored nor compared.
     # Attributes of the top span, then of its ancestors, then of the resource.
     attributes: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
@@ -197,49 +139,3 @@ class Case:
     input: Any = None
     expected: Any = None
     tags: Sequence[str] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class EvalResult:
-    """One evaluator's verdict on one run. `score` and `passed` are None unless it passed or failed.
-
-    Keys of `details` that the pipeline reads: `cached`, `raw_reply`, `error` (`type`, `message`),
-    `criteria` (name to `score`, `passed`, `reason`), `calls`, `input_tokens`, `output_tokens`.
-    """
-
-    evaluator: str
-    score: float | None = None
-    passed: bool | None = None
-    reason: str | None = None
-    details: Mapping[str, Any] = field(default_factory=dict)
-    version: str = ""
-    # The model that really answered.
-    model: str | None = None
-    # The chance this run had of getting this result stored. None puts it outside every rate.
-    probability: float | None = 1.0
-    cost_usd: float | None = None
-    trace_id: str | None = None
-    span_id: str | None = None
-    case_id: str | None = None
-    # What the judge was sent.
-    prompt: str | None = field(default=None, repr=False, compare=False)
-
-    @property
-    def outcome(self) -> Outcome:
-        if self.passed is not None:
-            return "pass" if self.passed else "fail"
-        return "error" if "error" in self.details else "skipped"
-
-    @classmethod
-    def skipped(cls, evaluator: str, reason: str) -> Self:
-        return cls(evaluator, reason=reason)
-
-    @classmethod
-    def errored(cls, evaluator: str, error_type: str, message: str, **details: Any) -> Self:
-        return cls(
-            evaluator, reason=message, details={"error": {"type": error_type, "message": message}} | details
-        )
-
-    def to_json(self) -> dict[str, Any]:
-        document = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
-        return document | {"outcome": self.outcome, "details": {"cached": False, **self.details}}

@@ -12,7 +12,7 @@ _WORDS = dict.fromkeys(("pass", "passed", "true", "yes", "y"), "pass") | dict.fr
 )
 
 
-class Said(NamedTuple):
+class ParsedLabel(NamedTuple):
     outcome: str
     grade: float | None = None
     scale: int | None = None
@@ -23,14 +23,14 @@ def pass_or_fail(text: str) -> str | None:
     return _WORDS.get(text.lower()) or {1.0: "pass", 0.0: "fail", None: None}.get(parse_number(text))
 
 
-def read_label(text: str, scale: Scale | None) -> Said:
+def read_label(text: str, scale: Scale | None) -> ParsedLabel:
     """For a graded judge a number is always a grade."""
     text = text.strip()
     grade = parse_number(text)
     if scale and grade is not None:
         if 1 <= grade <= scale.top:
-            return Said("pass" if scale.passes(grade) else "fail", grade, scale.top)
+            return ParsedLabel("pass" if scale.passes(grade) else "fail", grade, scale.top)
     elif outcome := pass_or_fail(text):
-        return Said(outcome)
+        return ParsedLabel(outcome)
     choices = f"pass, fail or a score from 1 to {scale.top:g}" if scale else "pass or fail"
     raise InputError(f"unknown label {one_line(text, 40)!r}; write {choices}")

@@ -43,7 +43,7 @@ def _clip(text: str, room: int) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Exhibit:
+class PromptPart:
     """One part of a run. An essential part is shortened only when nothing else is left to shorten."""
 
     entries: Sequence[Entry]
@@ -77,21 +77,18 @@ class Exhibit:
         return [*self.entries[:first], notice, *self.entries[last:]]
 
 
-def fit(exhibits: Mapping[str, Exhibit], room: int) -> dict[str, str]:
-    """Each exhibit as text, in `room` bytes together."""
-    sizes = {name: exhibit.size for name, exhibit in exhibits.items()}
-    essential = [sizes[name] for name, exhibit in exhibits.items() if exhibit.essential]
-    others = [sizes[name] for name, exhibit in exhibits.items() if not exhibit.essential]
+def fit(parts: Mapping[str, PromptPart], room: int) -> dict[str, str]:
+    """Each part as text, in `room` bytes together."""
+    sizes = {name: part.size for name, part in parts.items()}
+    essential = [sizes[name] for name, part in parts.items() if part.essential]
+    others = [sizes[name] for name, part in parts.items() if not part.essential]
     essential_cap = _fair_share(essential, room - sum(min(size, _NOTICE_BYTES) for size in others))
     other_cap = _fair_share(others, room - sum(min(size, essential_cap) for size in essential))
-    return {
-        name: exhibit.render(essential_cap if exhibit.essential else other_cap)
-        for name, exhibit in exhibits.items()
-    }
+    return {name: part.render(essential_cap if part.essential else other_cap) for name, part in parts.items()}
 
 
-class Clerk:
-    """Turns a run's fields into exhibits in which none of the given tags can be opened or closed."""
+class PartBuilder:
+    """Turns a run's fields into parts in which none of the given tags can be opened or closed."""
 
     def __init__(self, tags: Iterable[str]) -> None:
         names = "|".join(map(re.escape, sorted({*tags, *INNER_TAGS})))
@@ -100,15 +97,15 @@ class Clerk:
     def _clean(self, value: Any) -> str:
         return self._tag.sub("&lt;", _INLINE_FILE.sub(_file_notice, storable(as_text(value))))
 
-    def text(self, value: Any, *, essential: bool = True) -> Exhibit:
-        return Exhibit([] if value in (None, "") else [[("", self._clean(value))]], essential)
+    def text(self, value: Any, *, essential: bool = True) -> PromptPart:
+        return PromptPart([] if value in (None, "") else [[("", self._clean(value))]], essential)
 
-    def passages(self, passages: Iterable[str]) -> Exhibit:
-        return Exhibit([[("<passage>", self._clean(passage)), ("</passage>", "")] for passage in passages])
+    def passages(self, passages: Iterable[str]) -> PromptPart:
+        return PromptPart([[("<passage>", self._clean(passage)), ("</passage>", "")] for passage in passages])
 
-    def turns(self, turns: Iterable[Message]) -> Exhibit:
+    def turns(self, turns: Iterable[Message]) -> PromptPart:
         opening = '<turn role="{}">'.format
-        return Exhibit(
+        return PromptPart(
             [
                 [
                     (opening(re.sub(r"\W", "", str(turn.role))[:20]), self._clean(turn.content)),
@@ -118,8 +115,8 @@ class Clerk:
             ]
         )
 
-    def tool_calls(self, calls: Iterable[ToolCall]) -> Exhibit:
-        return Exhibit([self._tool_call(call) for call in calls])
+    def tool_calls(self, calls: Iterable[ToolCall]) -> PromptPart:
+        return PromptPart([self._tool_call(call) for call in calls])
 
     def _tool_call(self, call: ToolCall) -> Entry:
         outcome = "tool_error" if call.error else "tool_result"

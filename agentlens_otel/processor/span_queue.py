@@ -12,7 +12,7 @@ Start = tuple[ReadableSpan, bool]
 Item = Start | ReadableSpan | Event
 
 
-class Inbox:
+class SpanQueue:
     """Starts, ended spans and log records, in the order they happened."""
 
     def __init__(self) -> None:

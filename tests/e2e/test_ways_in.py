@@ -22,25 +22,25 @@ EXPORTERS = {
 
 
 @contextmanager
-def traced_through(door, settings):
+def traced_through(way_in, settings):
     provider = TracerProvider(resource=Resource({"service.name": "shop", "service.version": "2.1"}))
-    if door == "processor":
+    if way_in == "processor":
         provider.add_span_processor(JudgeSpanProcessor.from_config(settings))
         yield provider.get_tracer("shop")
         assert provider.force_flush(120_000)
         provider.shutdown()
     else:
         with Serve(settings) as serve:
-            provider.add_span_processor(BatchSpanProcessor(EXPORTERS[door](serve)))
+            provider.add_span_processor(BatchSpanProcessor(EXPORTERS[way_in](serve)))
             yield provider.get_tracer("shop")
             provider.shutdown()
             serve.settle()
 
 
 @pytest.mark.parametrize(
-    ("door", "protocol"), [("grpc", "grpc"), ("http", "http/protobuf"), ("processor", "http/protobuf")]
+    ("way_in", "protocol"), [("grpc", "grpc"), ("http", "http/protobuf"), ("processor", "http/protobuf")]
 )
-def test_a_run_comes_back_scored_and_is_free_after_a_restart(door, protocol, judge_server, backend):
+def test_a_run_comes_back_scored_and_is_free_after_a_restart(way_in, protocol, judge_server, backend):
     judge_server.script = lambda prompt: '{"reasoning": "Names no amount.", "score": 2}'
     endpoint = backend.listen_for_grpc() if protocol == "grpc" else backend.url
     settings = {
@@ -49,7 +49,7 @@ def test_a_run_comes_back_scored_and_is_free_after_a_restart(door, protocol, jud
         "export": {"endpoint": endpoint, "protocol": protocol, "forward": True, "hold": 120},
     }
 
-    with traced_through(door, settings) as tracer:
+    with traced_through(way_in, settings) as tracer:
         trace_id = run_agent(tracer)
 
     [top], [evaluation], [event] = backend.spans("invoke_agent"), backend.spans("evaluate"), backend.events()
@@ -89,7 +89,7 @@ def test_a_run_comes_back_scored_and_is_free_after_a_restart(door, protocol, jud
     }
     assert backend.metrics()["agentlens.evaluation.score"].histogram.data_points[0].sum == 0.25
 
-    with traced_through(door, settings) as tracer:
+    with traced_through(way_in, settings) as tracer:
         run_agent(tracer)
 
     assert [span.attributes["agentlens.cached"] for span in backend.spans("evaluate")] == [False, True]
