@@ -121,7 +121,7 @@ def test_the_last_agent_of_a_handoff_gives_the_answer():
 
 
 def test_an_agent_inside_a_tool_is_not_the_top():
-    inner = turn("sub", "t", 31, sent="TraceUpdate it up", reply="Noon")
+    inner = turn("sub", "t", 31, sent="Look it up", reply="Noon")
 
     run = run_of(span("root"), chat("m1", "root"), tool("t", "root"), *inner, chat("m2", "root", (50, 60)))
 
