@@ -10,7 +10,7 @@ from agentlens_otel.cli import main
 from agentlens_otel.config import RedactSettings, RetentionSettings
 from agentlens_otel.model import Run
 from agentlens_otel.redaction import Redactor
-from agentlens_otel.store.erasure import apply_retention, content_bytes
+from agentlens_otel.store.retention import Retention
 from tests.support.serve import Serve
 from tests.support.traces import TraceBuilder
 
@@ -128,10 +128,10 @@ def test_retention_drops_the_oldest_runs_but_none_that_is_labelled(limit):
         # Room for ten runs. The labelled one pushes none of them out.
         settings = RetentionSettings(days=9.5) if limit == "age" else RetentionSettings(max_mb=0.115)
 
-        while apply_retention(db, settings, serve.clock()):
+        while Retention(db).apply(settings, serve.clock()).more:
             pass
 
         assert [each.trace_id for each in serve.results()] == [
             each.id for each in builders[:1] + builders[20:]
         ]
-        assert content_bytes(db) < 0.125 * 2**20
+        assert Retention(db).content_bytes() < 0.125 * 2**20

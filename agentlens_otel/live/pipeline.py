@@ -27,8 +27,8 @@ from agentlens_otel.live.gauges import register_store_gauges
 from agentlens_otel.live.handler import JudgeHandler
 from agentlens_otel.live.verdicts import Verdicts
 from agentlens_otel.store.clock_steps import pull_back
-from agentlens_otel.store.erasure import apply_retention, runs_that_fit
 from agentlens_otel.store.outbox import Outbox, Signal
+from agentlens_otel.store.retention import Retention
 from agentlens_otel.store.store import Store
 
 # At shutdown, how long a backend that is known to be failing gets to answer.
@@ -92,6 +92,7 @@ class Pipeline:
         self._max_pending_jobs = config.limits.pending_jobs
         self._last_upkeep = math.inf
         self._upkeeping = self.loop("upkeep", self._upkeep, 1)
+        self._retention = Retention(store.db)
         self.retention = self.loop("retention", self._keep_within_limits, 30)
         self._push = self.loop("metric export", self._push_metrics, config.export.metrics_interval)
 
@@ -127,7 +128,7 @@ class Pipeline:
 
     def _keep_within_limits(self) -> bool:
         # Runs that wait for a judge cannot be removed, so they too must fit in `retention.max_mb`.
-        fitting = runs_that_fit(self.store.db, self.config.retention)
+        fitting = self._retention.runs_that_fit(self.config.retention)
         self._max_pending_jobs = min(self.config.limits.pending_jobs, fitting * max(1, len(self._judges)))
         if dropped := self.store.outbox.trim(self.config.limits.outbox_mb * 2**20):
             self.monitor.count("export.dropped", dropped, signal="backlog")
@@ -135,7 +136,10 @@ class Pipeline:
                 "backlog", "limits.outbox_mb is reached: the oldest unsent telemetry is dropped"
             )
             return True
-        return apply_retention(self.store.db, self.config.retention, self.clock())
+        removed = self._retention.apply(self.config.retention, self.clock())
+        if removed.notice:
+            self.monitor.notice("retention", removed.notice)
+        return removed.more
 
     def _push_metrics(self) -> None:
         if self._pusher:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from agentlens_otel.model import Run
 from agentlens_otel.store.connect import connect
-from agentlens_otel.store.database import Database, as_key, marks
+from agentlens_otel.store.database import Database, as_key, chunks, marks
 from agentlens_otel.text import storable
 
 
@@ -95,10 +95,16 @@ class JudgeCache:
         """Remove the verdicts that meet every condition given, and say how many."""
         given = {"evaluator = ?": evaluator, "model = ?": model, "created < ?": before}
         conditions = {sql: value for sql, value in given.items() if value is not None}
-        where, values = " AND ".join(conditions) or "1 = 1", list(conditions.values())
+        return len(self._delete(" AND ".join(conditions) or "1 = 1", list(conditions.values())))
+
+    def remove(self, keys: Sequence[str]) -> list[str]:
+        """Gives the keys that were there."""
+        return [key for some in chunks(keys) for key in self._delete(f"key IN ({marks(some)})", some)]
+
+    def _delete(self, where: str, values: Sequence[Any]) -> list[str]:
         with self._db.transaction():
             self._db.lock("clear verdicts")
             # Verdicts before subjects, as every other writer locks them.
             keys = self._db.query(f"DELETE FROM verdicts WHERE {where} RETURNING key", values)
             self._db.execute_many("DELETE FROM verdict_subjects WHERE key = ?", keys)
-        return len(keys)
+        return [key for (key,) in keys]

@@ -22,7 +22,7 @@ from agentlens_otel.store.store import Store
 
 _BATCH_ROWS = 500
 _BATCH_BYTES = 16 * 2**20
-_BOOKKEEPING = {"migrations", "store_name", "copied_rows"}
+_BOOKKEEPING = {"migrations", "store_name", "copied_rows", "sizes"}
 # Their rows add to the target's.
 _SUMS = {"hourly", "tallies", "spending"}
 # These follow from the queue, and are raised as each job joins it.

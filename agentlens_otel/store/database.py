@@ -11,6 +11,7 @@ from importlib import resources
 from typing import Any, ClassVar
 
 from agentlens_otel.errors import StoreError
+from agentlens_otel.store.size_triggers import expand
 
 Row = tuple[Any, ...]
 
@@ -111,12 +112,13 @@ class Database(ABC):
         for file in resources.files(__package__).joinpath("migrations").iterdir():
             name, *engine, _ = file.name.split(".")
             if engine in ([], [self.engine]):
-                scripts[name] = (
+                statements = (
                     file.read_text("utf-8")
                     .replace("$serial", self.serial)
                     .replace("$never_reused", self.never_reused)
                     .split(";\n\n")
                 )
+                scripts[name] = [sql for each in statements for sql in expand(each, self.engine)]
         return scripts
 
 

@@ -11,8 +11,8 @@ from agentlens_otel.config import load_config
 from agentlens_otel.evaluators import build_evaluators
 from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.store.connect import connect
-from agentlens_otel.store.erasure import apply_retention
 from agentlens_otel.store.results import StoredRun
+from agentlens_otel.store.retention import Retention
 from tests.support.judged_store import (
     MIDNIGHT,
     cli,
@@ -107,7 +107,7 @@ def test_rejudging_keeps_each_runs_weight_and_is_done_once(
 def test_labelled_runs_that_outlived_their_peers_make_no_baseline(lenient_history, store):
     store.fill(30, 0, output="zgood")
     store.fill(3, 0, at=MIDNIGHT + 40 * 86400, output="zgood")
-    apply_retention(store.db, load_config().retention, MIDNIGHT + 41 * 86400)
+    Retention(store.db).apply(load_config().retention, MIDNIGHT + 41 * 86400)
 
     assert [(each["pass"], each["fail"]) for each in cli_json("rejudge")] == [(3, 0)]
 

@@ -8,6 +8,7 @@ import pytest
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.erasure import erase_runs
 from agentlens_otel.store.jobs import Job
+from agentlens_otel.store.retention import Retention
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.store import Store
 from tests.support.judged_store import JudgedStore, cli, cli_json, label_some
@@ -48,6 +49,7 @@ def test_every_table_arrives_and_a_second_run_changes_nothing(old, new, postgres
     label_some(6)
     tables = set(old.db.tables()) & set(new.db.tables())
     tables -= {"migrations", "store_name", "copied_rows", "run_words", "failed_tools", "search_backlog"}
+    tables -= {"sizes"}
     # One row in each table that is still empty, so that a table added later is tested too.
     for table in sorted(tables - {"jobs", "spending"}):
         if not rows(old.db, table):
@@ -57,6 +59,7 @@ def test_every_table_arrives_and_a_second_run_changes_nothing(old, new, postgres
 
     assert copy(postgres_url).keys() == tables - {"jobs", "spending"}
     assert copy(postgres_url) == {}
+    assert Retention(new.db).content_bytes() == Retention(old.db).content_bytes() > 0
     assert {table: rows(new.db, table) for table in tables} == {
         table: rows(old.db, table) for table in tables
     }

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from agentlens_otel.config import RetentionSettings
-from agentlens_otel.store.erasure import apply_retention, erase_runs
+from agentlens_otel.store.erasure import erase_runs
 from agentlens_otel.store.feedback import Feedbacks
+from agentlens_otel.store.retention import Retention
 from agentlens_otel.store.search import SearchIndex
 from tests.support.judged_store import MIDNIGHT, cli, cli_json
 from tests.support.pages import ServeWithPages, Ui
@@ -206,7 +207,7 @@ def test_retention_takes_feedback_and_words_with_the_run_but_spares_the_dataset(
     ui.post("/marks", {"action": "add", "run": ":".join(ui.add("kept"))})
     ui.feedback(TRACE, "up", comment="its run never came")
 
-    apply_retention(ui.store.db, RetentionSettings(days=1), MIDNIGHT + 2 * 86400)
+    Retention(ui.store.db).apply(RetentionSettings(days=1), MIDNIGHT + 2 * 86400)
 
     assert rows_left(ui.store.db) == {"run_marks": 1, "run_words": 1}
     assert ui.listed("state=dataset") == ["kept"]
