@@ -1,14 +1,23 @@
-"""Prices and context windows from the list bundled with litellm, read without its slow import."""
+"""Prices, context windows and shutdown dates from litellm's bundled list, read without its slow import."""
 
-from functools import cache
+import re
+from collections.abc import Iterator
+from datetime import UTC, date, datetime
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
+from agentlens_otel.config import SUGGESTED_MODEL
+
+OLLAMA = ("ollama", "ollama_chat")
 # Providers that serve any model, and so have no entry in the list.
 _OPEN_PROVIDERS = {"hosted_vllm", "huggingface", "litellm_proxy", "lm_studio", "ollama_chat", "openai_like"}
+# These say which of the provider's interfaces to call, and are no part of the model's name.
+_ROUTE = re.compile(r"^(converse|converse_like|invoke|responses|o_series|gpt5_series)/")
+_WARNING_DAYS = 90
 
 
 class ModelFacts(NamedTuple):
@@ -18,11 +27,20 @@ class ModelFacts(NamedTuple):
     context_tokens: int | None = None
     # Whether hidden reasoning may take part of the output budget.
     reasons: bool = False
+    shutdown: date | None = None
+    successor: str | None = None
 
     def cost(self, input_tokens: float | None, output_tokens: float | None) -> float | None:
         if self.price is None or input_tokens is None or output_tokens is None:
             return None
         return input_tokens * self.price[0] + output_tokens * self.price[1]
+
+
+def _date(text: object) -> date | None:
+    try:
+        return date.fromisoformat(str(text))
+    except ValueError:
+        return None
 
 
 @cache
@@ -40,6 +58,8 @@ def _listed() -> dict[str, ModelFacts]:
                 None if None in price else price,
                 entry.get("max_input_tokens"),
                 bool(entry.get("supports_reasoning")),
+                _date(entry.get("deprecation_date")),
+                entry.get("successor_model"),
             )
     return listed
 
@@ -49,15 +69,80 @@ def _providers() -> set[str]:
     return {each.provider for each in _listed().values()} | _OPEN_PROVIDERS
 
 
-def facts(model: str) -> ModelFacts:
-    provider, slash, bare = model.partition("/")
-    found = _listed().get(model)
+def _spellings(provider: str, name: str) -> Iterator[str]:
+    """The names under which the list may hold a provider's model, the most exact first."""
+    yield name
+    yield (name := _ROUTE.sub("", name))
+    if provider == "bedrock":
+        # An ARN or a region may come first, and then the area of an inference profile, such as `eu.`.
+        yield (name := name.rpartition("/")[2])
+        yield name.partition(".")[2]
+    elif provider in OLLAMA:
+        yield name.partition(":")[0]
+    elif name.startswith("ft:"):
+        yield ":".join(name.split(":")[:2])
+
+
+def _find(provider: str, name: str) -> ModelFacts | None:
+    provider = "ollama" if provider in OLLAMA else provider
+    for spelling in _spellings(provider, name):
+        if found := _listed().get(f"{provider}/{spelling}"):
+            return found
+        if (found := _listed().get(spelling)) and found.provider.startswith(provider):
+            return found
+    return None
+
+
+@lru_cache(maxsize=256)
+def _named_in(deployment: str) -> ModelFacts | None:
+    """The Azure model that a deployment is named after, as `prod-gpt-4o-mini` is."""
+    names = [name.removeprefix("azure/") for name in _listed() if name.startswith("azure/")]
+    for name in sorted(names, key=len, reverse=True):
+        # People write `gpt-4.1` as `gpt-4-1` or `gpt41`, and neither of those is `gpt-4`.
+        spelled = "[-_.]?".join(map(re.escape, re.split("[-.]", name)))
+        if re.search(rf"(?<![a-z0-9]){spelled}(?![a-z]|[-_.]?\d)", deployment, re.I):
+            # The name does not tell the version, and each version has its own last day.
+            return _listed()[f"azure/{name}"]._replace(shutdown=None)
+    return None
+
+
+def facts(model: str, base_model: str | None = None) -> ModelFacts:
+    """`base_model` is the model behind a name of the user's own, such as that of a deployment."""
+    provider, slash, name = model.partition("/")
+    found = _find(provider, name) if slash else _listed().get(model)
     if not slash:
-        return found or ModelFacts()
-    if found is None and bare in _listed() and _listed()[bare].provider.startswith(provider):
-        found = _listed()[bare]
+        provider = found.provider if found else ""
+    if base_model:
+        base_provider, _, base_name = base_model.partition("/")
+        base = _find(provider, base_model) or _listed().get(base_model) or _find(base_provider, base_name)
+        found = base or found
+    elif found is None and provider == "azure":
+        found = _named_in(name)
     found = (found or ModelFacts())._replace(provider=provider if provider in _providers() else "")
-    return found._replace(price=(0.0, 0.0)) if provider in ("ollama", "ollama_chat") else found
+    return found._replace(price=(0.0, 0.0)) if provider in OLLAMA else found
+
+
+def shutdown_warning(model: str, now: float, base_model: str | None = None) -> str | None:
+    """What to tell the user if the provider shuts the model down within 90 days, or has done so."""
+    today = datetime.fromtimestamp(now, UTC).date()
+
+    def ends_soon(known: ModelFacts) -> bool:
+        return known.shutdown is not None and (known.shutdown - today).days <= _WARNING_DAYS
+
+    model = canonical(model)
+    known = facts(model, base_model)
+    if known.shutdown is None or not ends_soon(known):
+        return None
+    others = [SUGGESTED_MODEL]
+    if known.successor:
+        provider = model.partition("/")[0] if "/" in model else re.split("-|_converse", known.provider)[0]
+        others.insert(0, f"{provider}/{known.successor.removeprefix(f'{provider}/')}")
+    example = next((f", such as {other}" for other in others if not ends_soon(facts(other))), "")
+    tense = "was" if known.shutdown < today else "will be"
+    return (
+        f"The judge model {model} {tense} shut down on {known.shutdown}, by litellm's list of models. "
+        f"Set judge.model, or the judge's own model, to another{example}."
+    )
 
 
 def canonical(model: str) -> str:
