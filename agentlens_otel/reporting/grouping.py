@@ -14,6 +14,8 @@ NONE = "-"
 
 
 class Cause(NamedTuple):
+    """What failures must have in common to count as one problem."""
+
     evaluator: str
     # For an evaluator's own error, the type of that error.
     criterion: str
@@ -22,20 +24,22 @@ class Cause(NamedTuple):
 
 @dataclass(slots=True)
 class Problem:
+    """The runs that failed for one cause."""
+
     cause: Cause
     latest_reason: str
     runs: set[RunKey] = field(default_factory=set)
 
 
 @dataclass(slots=True)
-class Entry:
+class FoundRun:
     """A run, and those of its results that were asked for."""
 
     key: RunKey
     hits: list[Hit] = field(default_factory=list)
 
     @property
-    def badness(self) -> tuple[bool, int, float]:
+    def severity(self) -> tuple[bool, int, float]:
         scores = [hit.score for hit in self.hits if hit.score is not None]
         failures = sum(hit.outcome == "fail" for hit in self.hits)
         return self.hits[0].thumb == "down", failures, -min(scores, default=1.0)
@@ -63,17 +67,17 @@ def _name(value: object) -> str:
     return storable(str(value or "")[:200]).strip() or NONE
 
 
-def group(hits: Sequence[Hit], criterion: str, tool: str) -> tuple[list[Problem], list[Entry]]:
+def group(hits: Sequence[Hit], criterion: str, tool: str) -> tuple[list[Problem], list[FoundRun]]:
     """All the hits' problems, largest first; and the runs with that criterion and tool, newest first."""
     problems: dict[Cause, Problem] = {}
-    entries: dict[RunKey, Entry] = {}
+    runs: dict[RunKey, FoundRun] = {}
     for hit in hits:
         key, causes = (hit.trace_id, hit.span_id), causes_of(hit)
         for cause, reason in causes.items():
             problems.setdefault(cause, Problem(cause, reason)).runs.add(key)
         if not (criterion or tool) or _has(causes, criterion, tool):
-            entries.setdefault(key, Entry(key)).hits.append(hit)
-    return sorted(problems.values(), key=lambda each: (-len(each.runs), each.cause)), list(entries.values())
+            runs.setdefault(key, FoundRun(key)).hits.append(hit)
+    return sorted(problems.values(), key=lambda each: (-len(each.runs), each.cause)), list(runs.values())
 
 
 def _has(causes: Iterable[Cause], criterion: str, tool: str) -> bool:

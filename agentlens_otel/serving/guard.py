@@ -11,7 +11,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.receiver.otlp_http import refusal
 from agentlens_otel.serving.access import SESSION_SECONDS, Token
 from agentlens_otel.web.app import FEEDBACK_PATH, html, read_form
-from agentlens_otel.web.exchange import Page, Visit, problem
+from agentlens_otel.web.exchange import Page, PageRequest, error_page
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _COOKIE = "agentlens_session"
@@ -19,13 +19,21 @@ _SIGN_IN = "/signin"
 
 
 class Guard:
-    """`hosts` are the names, beside loopback's, by which pages on loopback may be asked for."""
+    """Turns away a request that has no token or session, or that comes from another site.
+
+    `hosts` gives the names, beside loopback's, by which pages on loopback may be asked for.
+    """
 
     def __init__(
-        self, token: Token, hosts: Collection[str], clock: Callable[[], float], *, on_loopback: bool
+        self,
+        token: Token,
+        hosts: Callable[[], Collection[str]],
+        clock: Callable[[], float],
+        *,
+        on_loopback: bool,
     ) -> None:
         self._token = token
-        self._hosts = {_host_name(host) for host in hosts} - {""}
+        self._hosts = hosts
         self._clock = clock
         self._on_loopback = on_loopback
 
@@ -71,11 +79,11 @@ class Guard:
         try:
             return await handler(request)
         except web.HTTPMethodNotAllowed as error:
-            response = html(request, problem(405, "That did not work", "Use the buttons on the pages."))
+            response = html(request, error_page(405, "That did not work", "Use the buttons on the pages."))
             response.headers["Allow"] = error.headers["Allow"]
             return response
         except web.HTTPNotFound:
-            return html(request, problem(404, "There is no such page", "A run is at /runs/<trace_id>."))
+            return html(request, error_page(404, "There is no such page", "A run is at /runs/<trace_id>."))
 
     def _is_our_host(self, request: web.Request) -> bool:
         """Another site can point its own name at 127.0.0.1, and would then count as the same origin."""
@@ -83,19 +91,20 @@ class Guard:
         with suppress(ValueError):
             if ipaddress.ip_address(name).is_loopback:
                 return True
-        return not self._on_loopback or name in self._hosts or name.rpartition(".")[2] == "localhost"
+        allowed = {_host_name(host) for host in self._hosts()} - {""}
+        return not self._on_loopback or name in allowed or name.rpartition(".")[2] == "localhost"
 
     async def _sign_in(self, request: web.Request) -> web.Response:
         try:
-            visit = Visit(self._clock(), "", dict(await read_form(request)))
+            page_request = PageRequest(self._clock(), "", dict(await read_form(request)))
         except InputError:
             return _sign_in_page(request, "/")
-        if self._token.secret and not self._token.matches(visit.text("token")):
-            return _sign_in_page(request, visit.back, was_wrong=True)
-        response = web.Response(status=303, headers={"Location": visit.back})
+        if self._token.secret and not self._token.matches(page_request.text("token")):
+            return _sign_in_page(request, page_request.back, was_wrong=True)
+        response = web.Response(status=303, headers={"Location": page_request.back})
         response.set_cookie(
             _COOKIE,
-            self._token.new_session(visit.now),
+            self._token.new_session(page_request.now),
             max_age=SESSION_SECONDS,
             httponly=True,
             # Not Strict: a link from Grafana or an alert must arrive signed in.

@@ -9,18 +9,19 @@ from aiohttp import web
 
 from agentlens_otel.config import Config
 from agentlens_otel.errors import StoreError
+from agentlens_otel.reading import StoreReader
 from agentlens_otel.serving.access import Address, Token
 from agentlens_otel.serving.guard import Guard
 from agentlens_otel.serving.http import listening
 from agentlens_otel.store.connect import connect
-from agentlens_otel.store.inbox import has_runs
+from agentlens_otel.web.actions import Actions
 from agentlens_otel.web.app import add_pages
 from agentlens_otel.web.exchange import Site
 
 
 def pages_application(site: Site, http: Address, token: Token, clock: Callable[[], float]) -> web.Application:
-    hosts = [http.host, *site.config.ui.hosts]
-    app = Guard(token, hosts, clock, on_loopback=http.is_loopback).application()
+    guard = Guard(token, lambda: [http.host, *site.config().ui.hosts], clock, on_loopback=http.is_loopback)
+    app = guard.application()
     add_pages(app, site, clock)
     return app
 
@@ -38,15 +39,16 @@ def serving_pages(
     token = Token()
     token.require_beyond_loopback(http, allow_open=allow_open)
     with closing(connect(config.store, create=create)) as db:
+        site = Site(StoreReader(db), Actions(db), lambda: config)
 
         async def health(_: web.Request) -> web.Response:
             try:
-                await asyncio.to_thread(has_runs, db)
+                await asyncio.to_thread(site.reader.runs.exist)
             except StoreError:
                 return web.Response(status=503, text="the store cannot be read\n")
             return web.Response(text="ok\n")
 
-        app = pages_application(Site(db, config), http, token, clock)
+        app = pages_application(site, http, token, clock)
         app.router.add_get("/healthz", health)
         with listening(app, http, config.tls) as url:
             yield url

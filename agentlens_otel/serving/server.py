@@ -12,12 +12,14 @@ from agentlens_otel.config import Config
 from agentlens_otel.emit.endpoints import refuse_loop, resolve_endpoints
 from agentlens_otel.emit.meters import PrometheusPage
 from agentlens_otel.emit.senders import sender_for
+from agentlens_otel.reading import StoreReader
 from agentlens_otel.receiver.otlp_grpc import start_grpc
 from agentlens_otel.receiver.otlp_http import add_otlp_routes
 from agentlens_otel.receiver.receiver import Receiver
 from agentlens_otel.serving.access import Address, Token
 from agentlens_otel.serving.http import listening
 from agentlens_otel.serving.pages import pages_application
+from agentlens_otel.web.actions import Actions
 from agentlens_otel.web.exchange import Site
 
 _STOP_SECONDS = 3
@@ -54,7 +56,8 @@ def serving(
         grpc_server, grpc_port = start_grpc(str(grpc), receiver.ingest, config.tls, token.admits)
         stack.callback(lambda: grpc_server.stop(1).wait())
         grpc = grpc._replace(port=grpc_port)
-        site = Site(receiver.store.db, config, str(grpc), receiver.spool.open_traces)
+        db = receiver.store.db
+        site = Site(StoreReader(db), Actions(db), lambda: config, str(grpc), receiver.spool.open_traces)
         app = pages_application(site, http, token, clock)
         _add_receiver_routes(app, receiver, page)
         yield Server(receiver, grpc, stack.enter_context(listening(app, http, config.tls)))

@@ -1,12 +1,23 @@
-"""The pipeline's own counts and latest problems, kept so that any process can show them."""
+"""The pipeline's own counts and latest notices, kept so that any process can show them."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from agentlens_otel.store.database import Database
 from agentlens_otel.text import storable
 
 
+class Notice(NamedTuple):
+    """The latest thing of one kind that went wrong in the pipeline."""
+
+    kind: str
+    at: float
+    message: str
+
+
 class Health:
+    """Stores the pipeline's hourly counts and its latest notice of each kind."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -28,6 +39,8 @@ class Health:
         sql = "SELECT name, sum(amount) FROM tallies WHERE hour >= ? GROUP BY name"
         return dict(self._db.query(sql, [int(since // 3600)]))
 
-    def notices(self) -> list[tuple[str, float, str]]:
-        """Kind, time and message, newest first."""
-        return self._db.query("SELECT kind, at, message FROM notices ORDER BY at DESC")
+    def notices(self) -> list[Notice]:
+        """Newest first."""
+        return list(
+            map(Notice._make, self._db.query("SELECT kind, at, message FROM notices ORDER BY at DESC"))
+        )

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
-from agentlens_otel.model import OUTCOMES
+from agentlens_otel.model import OUTCOMES, EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.feedback import thumb_of
 from agentlens_otel.store.marks import has_mark
-from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, Slice, result_from_row
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
 
@@ -42,7 +42,10 @@ STATES = {
 
 @dataclass(frozen=True, slots=True)
 class ResultFilter:
-    """What is empty filters nothing. `feedback` and `state` are keys of FEEDBACK and STATES."""
+    """Says which results to read. An empty field filters nothing.
+
+    `feedback` and `state` are keys of FEEDBACK and STATES.
+    """
 
     window: Window = ALL_TIME
     outcomes: Sequence[str] = OUTCOMES
@@ -77,9 +80,62 @@ class Hit(NamedTuple):
 
 
 class Hits(NamedTuple):
+    """The newest results that match a filter."""
+
     newest: list[Hit]
     # Where there may be more: they are all from before this many milliseconds since 1970.
     more_before_ms: int | None
+
+
+class ResultRow(NamedTuple):
+    """A whole result but for its prompt, with its place in the order of storing and its run's origin."""
+
+    id: int
+    result: EvalResult
+    at: float
+    slice: Slice
+    session_id: str | None
+
+
+class RunLabel(NamedTuple):
+    """What one person said of a run, for one judge version."""
+
+    evaluator: str
+    version: str
+    labeller: str
+    outcome: str
+    grade: float | None
+
+
+def results_before(db: Database, wanted: ResultFilter, before: int | None, limit: int) -> list[ResultRow]:
+    """The last results that were stored before the one with the id `before`, the latest first."""
+    # `|| ''` and `+ 0` keep the engine on the primary key. With another index it would sort all the
+    # matches again for each page.
+    conditions: _Conditions = [
+        ("r.id < ?", [2**62 if before is None else before]),
+        (f"r.outcome || '' IN ({marks(wanted.outcomes)})", wanted.outcomes),
+        wanted.window.sql("r.at + 0"),
+        *_equal({"r.evaluator || ''": wanted.evaluator, "r.version || ''": wanted.version}),
+        *_slice_conditions("r", wanted),
+        *_run_conditions(db, wanted)[0],
+    ]
+    columns = ", ".join("NULL" if name == "prompt" else f"r.{name}" for name in RESULT_COLUMNS.split(", "))
+    rows = db.query(
+        f"SELECT r.id, r.at, r.service, r.agent, r.dimensions, u.session_id, {columns} FROM results r"
+        " LEFT JOIN runs u ON u.trace_id = r.trace_id AND u.span_id = r.span_id"
+        f" WHERE {' AND '.join(sql for sql, _ in conditions)} ORDER BY r.id DESC LIMIT ?",
+        [*(value for _, values in conditions for value in values), limit],
+    )
+    return [
+        ResultRow(
+            number,
+            result_from_row(tuple(result)),
+            at,
+            Slice(service, agent, tuple(json.loads(dimensions).items())),
+            session_id,
+        )
+        for number, at, service, agent, dimensions, session_id, *result in rows
+    ]
 
 
 def find(db: Database, wanted: ResultFilter, about: int) -> Hits:
@@ -163,7 +219,7 @@ def _slice_conditions(table: str, wanted: ResultFilter) -> _Conditions:
 
 
 def _run_conditions(db: Database, wanted: ResultFilter) -> tuple[_Conditions, bool]:
-    """And whether they pick few runs."""
+    """The conditions on a result's run `u`, and whether they pick few runs."""
     conditions: _Conditions = [(STATES[wanted.state], [])]
     few = wanted.is_by_people
     if wanted.feedback:
@@ -186,13 +242,13 @@ def has_runs(db: Database) -> bool:
     return bool(db.query("SELECT 1 FROM runs LIMIT 1"))
 
 
-def labels_of_run(db: Database, key: RunKey) -> list[tuple[str, str, str, str, float | None]]:
-    """The evaluator, version, labeller, outcome and grade of each."""
-    return db.query(
+def labels_of_run(db: Database, key: RunKey) -> list[RunLabel]:
+    rows = db.query(
         "SELECT evaluator, version, labeller, outcome, grade FROM labels"
         " WHERE trace_id = ? AND span_id = ? ORDER BY id",
         key,
     )
+    return list(map(RunLabel._make, rows))
 
 
 def judge_outcomes(db: Database, window: Window) -> dict[str, float]:

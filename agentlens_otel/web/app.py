@@ -12,18 +12,23 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from agentlens_otel.background import Loop, describe
 from agentlens_otel.errors import InputError, StoreError
-from agentlens_otel.live.feedback import read_feedback
 from agentlens_otel.redaction import Redactor
-from agentlens_otel.store.feedback import Feedbacks
-from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.text import storable
 from agentlens_otel.web.assets import CONTENT_TYPES, asset, safety_headers
-from agentlens_otel.web.exchange import Download, Page, Redirect, Site, Visit, problem, read_run_field
+from agentlens_otel.web.exchange import (
+    Download,
+    Page,
+    PageRequest,
+    Redirect,
+    Site,
+    error_page,
+    read_run_field,
+)
 from agentlens_otel.web.pages import dataset, inbox, judge, review, run, status
 from agentlens_otel.web.rendering import render
 
 log = logging.getLogger("agentlens_otel")
-View = Callable[[Site, Visit], Page | Redirect | Download]
+View = Callable[[Site, PageRequest], Page | Redirect | Download]
 FEEDBACK_PATH = "/v1/feedback"
 _VIEWS: dict[tuple[str, str], View] = {
     ("GET", "/"): inbox.show,
@@ -71,13 +76,14 @@ async def _static(name: str, _: web.Request) -> web.Response:
 
 
 class _Pages:
+    """Answers requests on threads of its own, and keeps the search index up to date meanwhile."""
+
     def __init__(self, site: Site, clock: Callable[[], float]) -> None:
         self._site = site
         self._clock = clock
-        self._redactor = Redactor(site.config.redact)
         # Fewer than the store has readers, so that pages cannot take them all.
         self._threads = ThreadPoolExecutor(2, "agentlens-pages")
-        self._index = SearchIndex(site.db)
+        self._is_search_behind = site.reader.inbox.is_search_behind
         self._indexing = Loop("search index", self._index_some, 1, lambda _, text: log.debug("%s", text))
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
@@ -88,7 +94,7 @@ class _Pages:
 
     def _index_some(self) -> bool:
         started = time.monotonic()
-        if not (self._index.catch_up() and self._index.is_behind()):
+        if not (self._site.actions.index_some_runs() and self._is_search_behind()):
             return False
         # Resting as long as it worked leaves the write lock free for ingest, in this process or another.
         time.sleep(max(_INDEX_PAUSE_SECONDS, time.monotonic() - started))
@@ -98,36 +104,38 @@ class _Pages:
         try:
             form = await read_form(request)
         except InputError as error:
-            return html(request, problem(400, "That did not work", str(error)))
+            return html(request, error_page(400, "That did not work", str(error)))
         pairs = [*request.query.items(), *form, *request.match_info.items()]
-        visit = Visit(
+        page_request = PageRequest(
             self._clock(),
             f"{request.scheme}://{request.host}",
             {name: storable(value) for name, value in pairs},
             [read_run_field(storable(value)) for name, value in form if name == "run"],
         )
         return await asyncio.get_running_loop().run_in_executor(
-            self._threads, self._respond, view, visit, request
+            self._threads, self._respond, view, page_request, request
         )
 
-    def _respond(self, view: View, visit: Visit, request: web.Request) -> web.Response:
+    def _respond(self, view: View, page_request: PageRequest, request: web.Request) -> web.Response:
         try:
-            if view is inbox.show and self._index.is_behind() and not self._index.is_behind(_SMALL_BACKLOG):
+            if view is inbox.show and self._is_search_behind() and not self._is_search_behind(_SMALL_BACKLOG):
                 self._indexing.catch_up(time.monotonic() + _INDEX_WAIT_SECONDS)
-            return _response(request, view(self._site, visit), visit.now)
+            return _response(request, view(self._site, page_request), page_request.now)
         except InputError as error:
             title = "That filter is not valid" if request.method == "GET" else "That did not work"
-            return html(request, problem(400, title, str(error)))
+            return html(request, error_page(400, title, str(error)))
         except StoreError as error:
-            return html(request, problem(503, "The store did not answer", f"{error}. Try again in a moment."))
+            return html(
+                request, error_page(503, "The store did not answer", f"{error}. Try again in a moment.")
+            )
         except Exception as error:
             # aiohttp would log the error's message, which may quote a run.
             log.error("agentlens-otel: a page failed: %s", describe(error))
-            return html(request, problem(500, "This page failed", f"That is a bug: {describe(error)}."))
+            return html(request, error_page(500, "This page failed", f"That is a bug: {describe(error)}."))
 
     async def take_feedback(self, request: web.Request) -> web.Response:
         def keep(body: bytes) -> None:
-            Feedbacks(self._site.db).put(read_feedback(body, self._redactor, self._clock()))
+            self._site.actions.add_feedback(body, Redactor(self._site.config().redact), self._clock())
 
         try:
             await asyncio.to_thread(keep, await request.read())

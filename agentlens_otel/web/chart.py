@@ -6,19 +6,21 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from agentlens_otel.store.ledger import DAY
-from agentlens_otel.store.windows import HOUR
+from agentlens_otel.reading import HOUR
+from agentlens_otel.reading.rates import Trend, Trends
 from agentlens_otel.trust.intervals import Interval
-from agentlens_otel.web.trends import Trend, Trends
 
+_DAY = 24 * HOUR
 _TICK_HOURS = (1, 2, 3, 6, 12, 24, 48, 96, 168, 336, 672, 1344, 2688, 8736)
 _MOST_TICKS = 8
 _MOST_RELEASES = 8
-# A marker nearer than this to the last one of its kind has no room for its label.
+# A change nearer than this to the last one of its kind has no room for its label.
 _LABEL_ROOM = 14
 
 
 class Dot(NamedTuple):
+    """The pass rate of one period, and its place in the plot."""
+
     x: float
     y: float
     start: float
@@ -34,7 +36,9 @@ class Line(NamedTuple):
     dots: Sequence[Dot]
 
 
-class Marker(NamedTuple):
+class ChangeLine(NamedTuple):
+    """The upright line that shows where a new version or release began."""
+
     x: float
     kind: str
     label: str
@@ -43,8 +47,10 @@ class Marker(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Chart:
+    """Everything that the template needs to show a chart."""
+
     lines: Sequence[Line]
-    markers: Sequence[Marker]
+    changes: Sequence[ChangeLine]
     rate_ticks: Sequence[tuple[float, str]]
     time_ticks: Sequence[tuple[float, str]]
     period_seconds: int
@@ -64,7 +70,7 @@ class _Axes:
         return round(100 * (1 - rate) / (1 - self.floor), 2)
 
 
-def draw_chart(trends: Trends, shown: Sequence[Trend]) -> Chart | None:
+def lay_out_chart(trends: Trends, shown: Sequence[Trend]) -> Chart | None:
     """`shown` are versions of one evaluator. None where they gave no verdict."""
     period = trends.period_hours * HOUR
     rated = {
@@ -88,7 +94,10 @@ def draw_chart(trends: Trends, shown: Sequence[Trend]) -> Chart | None:
     )
     return Chart(
         [_line(axes, stretch, period) for points in rated.values() for stretch in _stretches(points, period)],
-        [*_markers(axes, "version", versions[1:]), *_markers(axes, "release", releases[-_MOST_RELEASES:])],
+        [
+            *_change_lines(axes, "version", versions[1:]),
+            *_change_lines(axes, "release", releases[-_MOST_RELEASES:]),
+        ],
         [(25.0 * step, f"{1 - (1 - floor) * step / 4:.0%}") for step in range(5)],
         list(_time_ticks(axes)),
         period,
@@ -121,13 +130,13 @@ def _line(axes: _Axes, points: Sequence[_Rated], period: int) -> Line:
     return Line(" ".join(f"{dot.x},{dot.y}" for dot in whole), " ".join(top + bottom), dots)
 
 
-def _markers(axes: _Axes, kind: str, changes: Sequence[tuple[float, str]]) -> Iterator[Marker]:
+def _change_lines(axes: _Axes, kind: str, changes: Sequence[tuple[float, str]]) -> Iterator[ChangeLine]:
     labelled = -math.inf
     for at, name in changes:
         x = min(100.0, max(0.0, axes.x(at)))
         has_room = x - labelled >= _LABEL_ROOM
         labelled = x if has_room else labelled
-        yield Marker(x, kind, f"{kind} {name}", has_room)
+        yield ChangeLine(x, kind, f"{kind} {name}", has_room)
 
 
 def _time_ticks(axes: _Axes) -> Iterator[tuple[float, str]]:
@@ -135,4 +144,4 @@ def _time_ticks(axes: _Axes) -> Iterator[tuple[float, str]]:
     step = HOUR * next((each for each in _TICK_HOURS if hours / each <= _MOST_TICKS), _TICK_HOURS[-1])
     for at in range(math.ceil(axes.start / step) * step, int(axes.end) + 1, step):
         moment = datetime.fromtimestamp(at, UTC)
-        yield axes.x(at), f"{moment:%H:%M}" if at % DAY else f"{moment.day} {moment:%b}"
+        yield axes.x(at), f"{moment:%H:%M}" if at % _DAY else f"{moment.day} {moment:%b}"

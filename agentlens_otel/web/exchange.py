@@ -7,15 +7,19 @@ from urllib.parse import quote, urlencode
 
 from agentlens_otel.config import Config
 from agentlens_otel.errors import InputError
-from agentlens_otel.store.database import Database
-from agentlens_otel.store.results import RunKey
+from agentlens_otel.reading import RunKey, StoreReader
 from agentlens_otel.text import one_line, storable
+from agentlens_otel.web.actions import Actions
 
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    db: Database
-    config: Config
+    """Holds what every page works with: a way to read, a way to write, and the configuration."""
+
+    reader: StoreReader
+    actions: Actions
+    # It is called at each request, so that a reloaded configuration takes effect at once.
+    config: Callable[[], Config]
     # Where this process takes OTLP over gRPC. None if it only shows a store.
     grpc: str | None = None
     # Only a receiver can see its spool.
@@ -23,8 +27,8 @@ class Site:
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
-    """One request. `fields` are those of its path, query and form; `runs` are the form's `run` fields."""
+class PageRequest:
+    """One request for a page, with the fields of its path, query and form. `runs` are the `run` fields."""
 
     now: float
     origin: str
@@ -55,6 +59,8 @@ class Visit:
 
 @dataclass(frozen=True, slots=True)
 class Page:
+    """An answer that is a template and the values to fill it with."""
+
     template: str
     values: Mapping[str, Any] = field(default_factory=dict)
     status: int = 200
@@ -62,17 +68,21 @@ class Page:
 
 @dataclass(frozen=True, slots=True)
 class Redirect:
+    """An answer that sends the browser to another page."""
+
     location: str
 
 
 @dataclass(frozen=True, slots=True)
 class Download:
+    """An answer that the browser saves as a file."""
+
     name: str
     body: bytes
 
 
-def problem(status: int, title: str, message: str) -> Page:
-    return Page("problem.html", {"title": title, "message": message}, status)
+def error_page(status: int, title: str, message: str) -> Page:
+    return Page("error.html", {"title": title, "message": message}, status)
 
 
 def url(path: str, fields: Mapping[str, object] | None = None, **changes: object) -> str:

@@ -11,10 +11,9 @@ from agentlens_otel.emit.metrics import OTHER
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import OUTCOMES
 from agentlens_otel.moments import read_moment
-from agentlens_otel.store.inbox import FEEDBACK, STATES, ResultFilter
-from agentlens_otel.store.windows import Window
+from agentlens_otel.reading import FEEDBACK, STATES, ResultFilter, Window
 from agentlens_otel.text import one_line
-from agentlens_otel.web.exchange import Visit
+from agentlens_otel.web.exchange import PageRequest
 
 USUAL_SINCE = "7d"
 AGES = {
@@ -51,23 +50,23 @@ _MOST_FIELDS = 30
 
 @dataclass(frozen=True, slots=True)
 class Filters:
-    """`given` holds the fields that filter something, ready to go into another URL."""
+    """The filters of one request. `given` holds the fields that filter something, ready for another URL."""
 
     given: Mapping[str, str]
     window: Window
     dimensions: Mapping[str, str]
 
     @classmethod
-    def read(cls, visit: Visit, dimensions: Collection[str] = ()) -> Self:
+    def read(cls, request: PageRequest, dimensions: Collection[str] = ()) -> Self:
         own = [name for name in dimensions if name not in (*_FIELDS, "page")]
         given = {}
         for name in (*_FIELDS, *own):
-            text = visit.text(name)
+            text = request.text(name)
             if len(text) > _LONGEST_VALUE:
                 raise InputError(f"{name} is longer than {_LONGEST_VALUE} characters")
             if value := _value(name, text):
                 given[name] = value
-        return cls(given, _window(given, visit.now), {name: given.get(name, "") for name in own})
+        return cls(given, _window(given, request.now), {name: given.get(name, "") for name in own})
 
     def __getitem__(self, name: str) -> str:
         return self.given.get(name, "")
@@ -91,7 +90,7 @@ class Filters:
         return {name: self[name] for name in ("since", "from", "to") if self[name]}
 
     @property
-    def wanted(self) -> ResultFilter:
+    def result_filter(self) -> ResultFilter:
         return ResultFilter(
             self.window,
             OUTCOMES if self.outcome == "any" else [self.outcome],
@@ -106,12 +105,12 @@ class Filters:
         )
 
 
-def misspelt_filters(visit: Visit, dimensions: Collection[str]) -> list[str]:
+def misspelt_filters(request: PageRequest, dimensions: Collection[str]) -> list[str]:
     """A message for each. Other unknown fields are no mistake: links pick them up on their way."""
     known = (*_FIELDS, *dimensions, "page")
     return [
         unknown_name("filter", one_line(name, 40), known)
-        for name in islice(visit.fields, _MOST_FIELDS)
+        for name in islice(request.fields, _MOST_FIELDS)
         if name not in known and get_close_matches(name.lower(), known, cutoff=0.8)
     ]
 
@@ -132,16 +131,16 @@ def _value(name: str, text: str) -> str:
 
 
 def _window(given: Mapping[str, str], now: float) -> Window:
-    until = _moment("to", given["to"], now) if "to" in given else None
+    until = _read_time("to", given["to"], now) if "to" in given else None
     start = "from" if "from" in given else "since"
     text = given.get(start, USUAL_SINCE if until is None else "all")
-    since = None if text == "all" else _moment(start, text, now)
+    since = None if text == "all" else _read_time(start, text, now)
     if until is not None and (since or 0) >= until:
         raise InputError(f"{start!r} must be earlier than 'to'")
     return Window(since, until)
 
 
-def _moment(name: str, text: str, now: float) -> float:
+def _read_time(name: str, text: str, now: float) -> float:
     try:
         return read_moment(text, now, milliseconds=name != "since")
     except InputError as error:

@@ -7,13 +7,13 @@ import pytest
 from agentlens_otel.calibration.audit import Audit
 from agentlens_otel.config import parse_config
 from agentlens_otel.model import EvalResult, Message, ToolCall
+from agentlens_otel.reading import status
 from agentlens_otel.reporting.alarms import Alarms
 from agentlens_otel.store.audits import put_audit
 from agentlens_otel.store.health import Health
 from agentlens_otel.store.ledger import Ledger
 from agentlens_otel.trust.bias import Finding
 from agentlens_otel.trust.intervals import Interval
-from agentlens_otel.web.pages import status
 from agentlens_otel.web.rendering import dollars
 from tests.support.judged_store import MIDNIGHT, cli
 from tests.support.pages import ServeWithPages, Ui, words

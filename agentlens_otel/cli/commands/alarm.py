@@ -28,22 +28,23 @@ def command(
 ) -> None:
     """Show the regression alarms, or reset them with `alarm ack`."""
     from agentlens_otel.config.settings import unknown_name
-    from agentlens_otel.reporting.alarms import acknowledge, current_alarms
+    from agentlens_otel.reading import StoreReader
+    from agentlens_otel.reporting.alarms import acknowledge
     from agentlens_otel.reporting.display import alarm_text
-    from agentlens_otel.review.judges import stored_judge
     from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json, say
 
     if relearn and action != "ack":
         raise click.UsageError("--relearn goes with `alarm ack`")
     with closing(connect(config.store, create=False)) as db:
-        evaluator = evaluator and stored_judge(db, evaluator).evaluator
-        if service and service not in (known := {alarm.service for alarm in current_alarms(db)}):
+        reader = StoreReader(db)
+        evaluator = evaluator and reader.judges.named(evaluator).evaluator
+        if service and service not in (known := {alarm.service for alarm in reader.rates.alarms()}):
             raise InputError(unknown_name("service", service, filter(None, known)))
         if action == "ack":
             alarms = acknowledge(db, time.time(), evaluator=evaluator, service=service, relearn=relearn)
         else:
-            alarms = current_alarms(db, evaluator=evaluator, service=service)
+            alarms = reader.rates.alarms(evaluator=evaluator, service=service)
     if as_json:
         print_json([asdict(alarm) for alarm in alarms])
         return

@@ -77,10 +77,11 @@ def _from_store(
 ) -> Calibrated:
     from agentlens_otel.calibration import calibration_set as sets
     from agentlens_otel.calibration.asking import estimate
+    from agentlens_otel.reading import StoreReader
     from agentlens_otel.review.judges import configured_judge
 
     if not (rescore or dataset):
-        return sets.stored_calibration(db, config, name, version)
+        return StoreReader(db).judges.calibration(config, name, version)
     judge, now = configured_judge(config, db, name), time.time()
     members = (
         sets.load_set(db, config, dataset, judge, now) if dataset else sets.set_to_rescore(db, judge, version)

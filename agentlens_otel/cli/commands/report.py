@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
 
 from agentlens_otel.cli.options import Moment, json_option, with_config
-from agentlens_otel.errors import InputError
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
@@ -32,21 +30,18 @@ def command(
     as_json: bool,
 ) -> None:
     """Show pass rates, corrected for sampling and for judge error."""
-    from agentlens_otel.config.settings import unknown_name
+    from agentlens_otel.reading import open_reader, window_between
     from agentlens_otel.reporting.display import show_report
-    from agentlens_otel.reporting.report import build_report
-    from agentlens_otel.store.connect import connect
-    from agentlens_otel.store.rates import dimension_names, versions
-    from agentlens_otel.store.windows import window_between
     from agentlens_otel.terminal import print_json, say
 
-    with closing(connect(config.store, create=False)) as db:
-        if by and by not in (known := {"service", "agent", *config.dimensions, *dimension_names(db)}):
-            raise InputError(unknown_name("dimension", by, known))
-        if evaluator and evaluator not in (known := {each.evaluator for each in versions(db)}):
-            raise InputError(unknown_name("evaluator", evaluator, known))
-        reports = build_report(db, window_between(since, until), by=by, service=service)
-    reports = [report for report in reports if evaluator in (None, report.version.evaluator)]
+    with open_reader(config.store) as reader:
+        reports = reader.rates.report(
+            window_between(since, until),
+            evaluator=evaluator,
+            service=service,
+            by=by,
+            dimensions=config.dimensions,
+        )
     if as_json:
         print_json([report.to_json() for report in reports])
     elif reports:

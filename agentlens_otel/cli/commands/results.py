@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import closing
+import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,9 @@ from agentlens_otel.cli.options import Moment, json_option, with_config
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
+    from agentlens_otel.datasets import Example
     from agentlens_otel.model import EvalResult
+    from agentlens_otel.reading.results import StoredResult
 
 _TABLE_ROWS = 20
 
@@ -43,8 +45,8 @@ def command(
 ) -> None:
     """Show stored results, newest first."""
     from agentlens_otel.config import DEFAULT_STORE
-    from agentlens_otel.store.connect import connect
-    from agentlens_otel.store.results import Results
+    from agentlens_otel.model import OUTCOMES
+    from agentlens_otel.reading import ResultFilter, Window, open_reader
     from agentlens_otel.terminal import print_json
 
     if config.store == DEFAULT_STORE and not Path(DEFAULT_STORE).exists() and not dataset:
@@ -54,22 +56,42 @@ def command(
         if as_json:
             print_json([])
         return
-    with closing(connect(config.store, create=False)) as db:
-        store, whole = Results(db), as_json or dataset or limit
-        results = store.newest(
-            failed=failed, evaluator=evaluator, since=since, limit=limit if whole else _TABLE_ROWS + 1
-        )
+    wanted = ResultFilter(Window(since), ["fail"] if failed else OUTCOMES, evaluator or "")
+    with open_reader(config.store) as reader:
         if dataset:
-            from agentlens_otel.offline.keeping import add_to_dataset
+            # The list is kept, so that --json prints the very results whose runs were added.
+            results = list(reader.results.each(wanted, limit=limit))
+            added = _add_to_dataset(dataset, reader.dataset.of_results(results))
+            click.echo(f"Runs added to {dataset}: {added}", err=as_json)
+            if as_json:
+                _print_json_list(results)
+        elif as_json:
+            _print_json_list(reader.results.each(wanted, limit=limit))
+        else:
+            newest = reader.results.each(wanted, limit=limit or _TABLE_ROWS + 1)
+            _show([each.result for each in newest], limit or _TABLE_ROWS)
 
-            by_run: dict[tuple[str, str], list[EvalResult]] = {}
-            for result in results:
-                by_run.setdefault((result.trace_id or "", result.span_id or ""), []).append(result)
-            click.echo(f"Runs added to {dataset}: {add_to_dataset(dataset, store, by_run)}", err=as_json)
-    if as_json:
-        print_json([result.to_json() for result in results])
-    elif not dataset:
-        _show(results, limit or _TABLE_ROWS)
+
+def _add_to_dataset(path: Path, examples: Sequence[Example]) -> int:
+    """Add the examples that the file lacks, and count them. Rows that are there keep their edits."""
+    from agentlens_otel.datasets import read_dataset, write_dataset
+
+    existing = read_dataset(path, required=()) if path.exists() and path.stat().st_size else []
+    known = {example.case.id for example in existing}
+    added = [example for example in examples if example.case.id not in known]
+    if added:
+        write_dataset(path, [*existing, *added])
+    return len(added)
+
+
+def _print_json_list(results: Iterable[StoredResult]) -> None:
+    """Print each result as it is read, so that a million of them need no more memory than a page."""
+    separator = "["
+    for result in results:
+        text = json.dumps(result.to_json(), indent=2, default=str)
+        print(separator + f"\n{text}".replace("\n", "\n  "), end="")
+        separator = ","
+    print("[]" if separator == "[" else "\n]")
 
 
 def _show(results: Sequence[EvalResult], rows: int) -> None:

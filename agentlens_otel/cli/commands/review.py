@@ -42,7 +42,7 @@ def export(
     as_json: bool,
 ) -> None:
     """Draw runs, and write them to a sheet without the judge's verdicts."""
-    from agentlens_otel.review.judges import stored_judge
+    from agentlens_otel.reading import StoreReader
     from agentlens_otel.review.queue import ReviewQueue
     from agentlens_otel.review.sheet import export_sheet, refuse_to_lose_labels
     from agentlens_otel.store.connect import connect
@@ -50,7 +50,7 @@ def export(
     from agentlens_otel.terminal import print_json, say
 
     with closing(connect(config.store, create=False)) as db:
-        judge, window = stored_judge(db, evaluator, version), window_between(since, until)
+        judge, window = StoreReader(db).judges.named(evaluator, version), window_between(since, until)
         refuse_to_lose_labels(db, out)
         queue = ReviewQueue(db, judge.evaluator, judge.version)
         queue.draw(count, window)

@@ -1,0 +1,38 @@
+"""The entry to the read interface."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from agentlens_otel.reading.dataset import DatasetReader
+from agentlens_otel.reading.inbox import InboxReader
+from agentlens_otel.reading.judges import JudgeReader
+from agentlens_otel.reading.rates import RateReader
+from agentlens_otel.reading.results import ResultReader
+from agentlens_otel.reading.review import ReviewReader
+from agentlens_otel.reading.runs import RunReader
+from agentlens_otel.reading.status import StatusReader
+from agentlens_otel.store.connect import connect
+from agentlens_otel.store.database import Database
+
+
+class StoreReader:
+    """Answers every question about a store, with one attribute for each subject. Threads may share it."""
+
+    def __init__(self, db: Database) -> None:
+        # The store's path or URL, without any password.
+        self.location = db.location
+        self.dataset = DatasetReader(db)
+        self.inbox = InboxReader(db)
+        self.judges = JudgeReader(db)
+        self.rates = RateReader(db)
+        self.results = ResultReader(db)
+        self.review = ReviewReader(db)
+        self.runs = RunReader(db)
+        self.status = StatusReader(db)
+
+
+@contextmanager
+def open_reader(path_or_url: str) -> Iterator[StoreReader]:
+    """Read a store that must already exist, and close it afterwards."""
+    with closing(connect(path_or_url, create=False)) as db:
+        yield StoreReader(db)

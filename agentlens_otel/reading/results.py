@@ -1,0 +1,80 @@
+"""Stored results, the last one stored first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from agentlens_otel.errors import InputError
+from agentlens_otel.model import EvalResult
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.inbox import ResultFilter, results_before
+from agentlens_otel.store.results import RunKey, Slice
+from agentlens_otel.text import one_line
+
+LARGEST_PAGE = 1000
+_ALL = ResultFilter()
+
+
+@dataclass(frozen=True, slots=True)
+class StoredResult:
+    """A result, with when and where its run took place. The judge's prompt is left out for its size."""
+
+    result: EvalResult
+    at: float
+    slice: Slice
+    session_id: str | None
+
+    @property
+    def key(self) -> RunKey:
+        return self.result.trace_id or "", self.result.span_id or ""
+
+    def to_json(self) -> dict[str, Any]:
+        return self.result.to_json() | {
+            "at": datetime.fromtimestamp(self.at, UTC).isoformat(timespec="milliseconds"),
+            "service": self.slice.service or None,
+            "agent": self.slice.agent or None,
+            "session_id": self.session_id or None,
+            "dimensions": {name: value or None for name, value in self.slice.dimensions},
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class ResultPage:
+    """Some results, and the cursor that gives the ones after them, or None if there are no more."""
+
+    items: Sequence[StoredResult]
+    next: str | None
+
+
+class ResultReader:
+    """Reads results a page at a time, so that memory does not grow with the store."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def page(self, wanted: ResultFilter = _ALL, *, limit: int = 100, cursor: str | None = None) -> ResultPage:
+        """Results that are stored or erased between two pages cause no other to be repeated or missed."""
+        if not 1 <= limit <= LARGEST_PAGE:
+            raise InputError(f"limit must be from 1 to {LARGEST_PAGE:,}, not {limit}")
+        rows = results_before(self._db, wanted, _read_cursor(cursor), limit + 1)
+        items = [StoredResult(row.result, row.at, row.slice, row.session_id) for row in rows[:limit]]
+        return ResultPage(items, str(rows[limit - 1].id) if len(rows) > limit else None)
+
+    def each(self, wanted: ResultFilter = _ALL, *, limit: int | None = None) -> Iterator[StoredResult]:
+        """Every result that matches, or the first `limit`."""
+        cursor, left = None, limit
+        while left != 0:
+            page = self.page(wanted, limit=min(left or LARGEST_PAGE, LARGEST_PAGE), cursor=cursor)
+            yield from page.items
+            if page.next is None:
+                return
+            cursor, left = page.next, left and left - len(page.items)
+
+
+def _read_cursor(cursor: str | None) -> int | None:
+    if not cursor:
+        return None
+    if not (cursor.isascii() and cursor.isdecimal() and len(cursor) <= 18):
+        raise InputError(f"cursor must be the `next` of an earlier page, not {one_line(cursor, 40)!r}")
+    return int(cursor)

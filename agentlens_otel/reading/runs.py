@@ -1,0 +1,81 @@
+"""Stored runs, with everything that is known about each."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agentlens_otel.model import EvalResult
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.feedback import Feedback, Feedbacks
+from agentlens_otel.store.inbox import RunLabel, has_runs, labels_of_run, runs_of_trace
+from agentlens_otel.store.labels import Labels
+from agentlens_otel.store.marks import Mark, Marks
+from agentlens_otel.store.results import Results, RunKey, StoredRun
+
+_WORST_FIRST = ("fail", "error", "pass", "skipped")
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """The stored runs of one trace, oldest first."""
+
+    # As the store spells it. It is empty if what was asked for is no trace id.
+    id: str
+    runs: Sequence[RunKey]
+
+
+@dataclass(frozen=True, slots=True)
+class RunDetails:
+    """A run, with what evaluators, labellers and its user said of it."""
+
+    stored: StoredRun
+    # The reference answer, for a run that came from a dataset.
+    expected: object
+    # Failures come first, and within an outcome judges come before checks.
+    results: Sequence[EvalResult]
+    labels: Sequence[RunLabel]
+    # How many judges have yet to give their result.
+    awaiting: int
+    marks: set[Mark]
+    feedback: Sequence[Feedback]
+
+
+class RunReader:
+    """Reads runs by their trace."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def exist(self) -> bool:
+        return has_runs(self._db)
+
+    def trace(self, trace_id: str) -> Trace:
+        """Backends show the same id in capitals, as a UUID, or without its leading zeros. All are found."""
+        if keys := runs_of_trace(self._db, trace_id):
+            return Trace(trace_id, keys)
+        if digits := re.fullmatch(r"(?:0x)?([0-9a-f]{1,32})", trace_id.lower().replace("-", "")):
+            return Trace(digits[1].zfill(32), runs_of_trace(self._db, digits[1].zfill(32)))
+        return Trace("", [])
+
+    def details(self, keys: Sequence[RunKey]) -> list[RunDetails]:
+        """In the order given. A run that is no longer stored is left out."""
+        results = Results(self._db)
+        awaiting = results.awaiting(trace_id for trace_id, _ in keys)
+        return [self._details(stored, awaiting.get(key, 0)) for key in keys if (stored := results.run(key))]
+
+    def feedback(self, trace_id: str) -> list[Feedback]:
+        """The feedback on a trace, newest first, whether or not any of its runs is stored."""
+        return Feedbacks(self._db).of_trace(trace_id)
+
+    def _details(self, stored: StoredRun, awaiting: int) -> RunDetails:
+        db, key = self._db, stored.key
+        case, results = Labels(db).case(key), Results(db).of_run(key)
+        return RunDetails(
+            stored,
+            case and case.expected,
+            sorted(results, key=lambda each: (_WORST_FIRST.index(each.outcome), not each.prompt)),
+            labels_of_run(db, key),
+            awaiting,
+            Marks(db).of_run(key),
+            Feedbacks(db).of_run(key),
+        )

@@ -1,0 +1,3 @@
+from tests.support.judged_store import store
+
+__all__ = ["store"]
