@@ -55,6 +55,8 @@ def _notes(run: Run, reader: Reader) -> Iterator[str]:
     if run.unjudgeable == "no_content":
         yield f"Nothing to judge: content capture is off. To turn it on, {reader.capture_hint(run)}."
         yield "If your own attributes hold the content, name them under `fields:` in the configuration."
+    elif run.paused:
+        yield "Nothing to judge: the run stopped on purpose (for approval, a handoff or a client that left)."
     elif run.unjudgeable:
         cause = "the run failed" if run.error else "it ends in a tool call, or the reply was not recorded"
         yield f"Nothing to judge: there is no final answer ({cause})."

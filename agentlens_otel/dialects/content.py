@@ -10,7 +10,7 @@ from agentlens_otel.dialects.dialect import Field, Role
 from agentlens_otel.dialects.late_calls import stands_alone, without_remarks
 from agentlens_otel.dialects.limits import length_limit, marked
 from agentlens_otel.dialects.messages import Call, Turn, read_turns, text_of
-from agentlens_otel.dialects.model_calls import ModelCall, found, last_call, main_calls
+from agentlens_otel.dialects.model_calls import ModelCall, finish_reason, found, last_call, main_calls
 from agentlens_otel.dialects.once import once
 from agentlens_otel.dialects.payloads import (
     answer_in,
@@ -22,6 +22,7 @@ from agentlens_otel.dialects.payloads import (
     structured_text,
     unwrap_call,
 )
+from agentlens_otel.dialects.stops import Endings, endings, is_last_work, is_pause, says_paused
 from agentlens_otel.dialects.tool_calls import (
     add_executed,
     add_repeated,
@@ -30,6 +31,7 @@ from agentlens_otel.dialects.tool_calls import (
     executed_calls,
     flag_failures,
     is_handoff,
+    leaves_the_run,
     real_tools,
     submitted_answer,
 )
@@ -80,10 +82,29 @@ class Content:
             "context": context,
             "history": history,
             "cut": cut,
+            "paused": not answer and bool(tolerantly(self._paused)),
         }
 
     def hands_off(self) -> bool:
         return bool(self._tool_calls) and is_handoff(self._tool_calls[-1])
+
+    @once
+    def _endings(self) -> Endings:
+        return endings(self._views)
+
+    def _paused(self) -> bool:
+        """Whether the last thing that happened was a stop on purpose."""
+        views, last = self._views, self.answering_call
+        if any(view in self._endings.failures for view in (*self._heads[-1:], *last)):
+            return False
+        stops = [*self._endings.stops, *(view for view in views if view.get("paused"))]
+        asked_at = last[0].span.start_ns if last else 0
+        return (
+            any(is_last_work(view, views) for view in stops)
+            or any(leaves_the_run(call) for call in self._tool_calls if call.time_ns >= asked_at)
+            or any(says_paused(finish_reason([view])) for view in (*self._heads, *last))
+            or any(is_pause(view.get("output")) for view in (*self._heads, *last))
+        )
 
     def _lost_content(self, limited: Sequence[SpanView]) -> bool:
         """A count limit drops whole attributes, and a length limit may fall between two messages."""
@@ -190,7 +211,7 @@ class Content:
             return submitted, f"the arguments of {self._tool_calls[-1].name}"
         if reply:
             return reply, replied.origin
-        if not replied.turns and not any(view.span.error for view in self.answering_call):
+        if not replied.turns and not any(view in self._endings.failures for view in self.answering_call):
             inner = sorted(self._agents, key=lambda view: -view.span.end_ns)[:3]
             if stated := found(inner, "output", declared):
                 return stated
@@ -250,7 +271,7 @@ class Content:
             for each in answered_calls(self._messages(call, "output").turns):
                 each.time_ns = call[0].span.start_ns
                 requested.append(each)
-        executed = executed_calls(self._views)
+        executed = executed_calls(self._views, self._endings)
         lacks_spans = len(executed) < len(requested)
         closing = [self.answering_call, *(self._other_closing_calls() if lacks_spans else ())]
         spans_tell_all = requested and not lacks_spans and all(call.result is not None for call in executed)
@@ -276,7 +297,7 @@ class Content:
 
 
 def _whole_structure(value: Any) -> str | None:
-    return None if is_cut_json(value) else structured_text(unwrap_call(value))
+    return None if is_cut_json(value) or is_pause(value) else structured_text(unwrap_call(value))
 
 
 def _own_turns(value: Any) -> list[Turn] | None:

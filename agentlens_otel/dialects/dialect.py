@@ -37,6 +37,8 @@ Field = Literal[
     "agent",
     "model",
     "response_id",
+    "finish_reason",
+    "paused",
     "input_tokens",
     "output_tokens",
     "usage",
@@ -69,6 +71,8 @@ class Dialect:
     user_keys: Sequence[str] = ()
     # How to turn content capture on.
     capture_hint: str = ""
+    # Why a span failed, where the convention says so without setting the span's status.
+    failure: Callable[[Span], str | None] | None = None
 
 
 def session_keys_under(*prefixes: str) -> list[str]:

@@ -1,5 +1,6 @@
 """A Run that reads its content on first use, so that a run nobody judges costs no JSON decoding."""
 
+import re
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
@@ -18,11 +19,17 @@ from agentlens_otel.dialects.model_calls import (
     model_name,
     tokens,
 )
+from agentlens_otel.dialects.stops import endings
 from agentlens_otel.dialects.view import SpanView, tolerantly
 from agentlens_otel.model import Run
 
 # Keeps the many runs under one deep chain linear.
 _MAX_ANCESTORS = 64
+# A name with an id in it differs for each run, and a bare operation names nobody.
+_AGENT_SPAN = re.compile(
+    r"(?:invoke_(?:agent|workflow) )?+(?!invoke_\w+$|ai\.|agent run$|.*(?:[0-9a-f]{8}|\d{4}))"
+    r"(\w[\w .-]{0,63})"
+)
 _set = object.__setattr__
 
 
@@ -51,15 +58,11 @@ class LazyRun(Run):
         _set(run, "span_id", span.span_id if heads else (first.root or first).span.parent_id)
         _set(run, "spans", spans)
         _set(run, "service", None if service is None else str(service))
-        _set(run, "agent", agent_name(first) or next(filter(None, map(agent_name, views)), None))
+        _set(run, "agent", agent_name(first) or next(filter(None, map(agent_name, views)), _span_name(first)))
         _set(run, "steps", len(calls) or None)
         _set(run, "incomplete", not heads)
-        _set(run, "paused", False)
         _set(run, "start_ns", span.start_ns)
         _set(run, "end_ns", span.end_ns if len(heads) == 1 else max(v.span.end_ns for v in heads or views))
-        if not [each for each in spans if each.error]:
-            _set(run, "error", None)
-            _set(run, "span_errors", ())
         return run
 
     def __getattr__(self, name: str) -> Any:
@@ -105,12 +108,14 @@ class LazyRun(Run):
         return {"attributes": ChainMap(*maps)}
 
     def _errors(self) -> dict[str, Any]:
-        heads = self._group.heads
-        error = heads[-1].span.error if heads else None
-        final = next((view.span.error for view in last_call(self._calls) if view.span.error), None)
+        heads, failures = self._group.heads, endings(self._group.views).failures
+        if not failures:
+            return {"error": None, "span_errors": ()}
+        error = failures.get(heads[-1]) if heads else None
+        final = next(filter(None, map(failures.get, last_call(self._calls))), None)
         if error is None and final and not self.output:
             error = final
-        failed = tuple(f"{span.name}: {span.error}" for span in self.spans if span.error)
+        failed = tuple(f"{view.span.name}: {failure}" for view, failure in failures.items())
         return {"error": error, "span_errors": failed}
 
     def _usage(self) -> dict[str, Any]:
@@ -154,6 +159,12 @@ class LazyRun(Run):
         return values
 
 
+def _span_name(top: SpanView) -> str | None:
+    """LangGraph and the tracing decorators record an agent's name only as the name of its span."""
+    named = _AGENT_SPAN.fullmatch(top.span.name) if top.role is Role.AGENT else None
+    return named[1] if named else None
+
+
 def _readers(*groups: tuple[Callable[[LazyRun], dict[str, Any]], str]) -> dict[str, Any]:
     empty = Run()
     readers: dict[str, Any] = {}
@@ -164,7 +175,7 @@ def _readers(*groups: tuple[Callable[[LazyRun], dict[str, Any]], str]) -> dict[s
 
 
 _READERS = _readers(
-    (LazyRun._content, "input output system tools context history cut"),
+    (LazyRun._content, "input output system tools context history cut paused"),
     (LazyRun._attributes, "attributes"),
     (LazyRun._errors, "error span_errors"),
     (LazyRun._usage, "model input_tokens output_tokens cost_usd"),

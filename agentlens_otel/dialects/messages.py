@@ -37,6 +37,7 @@ class Call:
     result: Any = None
     failed: bool | None = None
     time_ns: int = 0
+    awaits_approval: bool = False
 
 
 @dataclass(slots=True)

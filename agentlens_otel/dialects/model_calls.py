@@ -105,6 +105,11 @@ def tokens(call: Sequence[SpanView], field: Field) -> int | None:
     return int(count[0]) if count else None
 
 
+def finish_reason(call: Sequence[SpanView]) -> str | None:
+    stated = found(call, "finish_reason", lambda value: dig(decode(value), 0) or value)
+    return str(stated[0]).lower() if stated else None
+
+
 def cost(call: Sequence[SpanView]) -> float | None:
     paid = found(call, "cost", lambda value: _amount(dig(decode(value), "total") or value))
     return paid[0] if paid else None

@@ -12,6 +12,7 @@ from agentlens_otel.dialects.dialect import Field, Role
 from agentlens_otel.dialects.messages import Call, Turn, read_turns
 from agentlens_otel.dialects.model_calls import found
 from agentlens_otel.dialects.payloads import tool_outcome, unwrap_call
+from agentlens_otel.dialects.stops import Endings
 from agentlens_otel.dialects.view import SpanView
 from agentlens_otel.model import ToolCall
 from agentlens_otel.text import as_text
@@ -21,6 +22,7 @@ _HANDOFF = re.compile(r"transfer_(back_)?to_|handoff[ _]to[ _]", re.IGNORECASE)
 _HANDOFF_ARGUMENTS = frozenset(
     {"agent_name", "agent", "reason", "message", "context", "state", "tool_call_id"}
 )
+_ASKS_A_PERSON = ("adk_request_confirmation", "adk_request_credential", "adk_request_input")
 _READS_AS_ERROR = re.compile(r"\W*(an )?\w*(error|exception)\b", re.IGNORECASE)
 
 UNNAMED = "(name not recorded)"
@@ -32,6 +34,11 @@ def is_handoff(call: Call) -> bool:
     """A transfer that takes an amount or an account is a real tool."""
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
     return bool(_HANDOFF.match(call.name or "")) and arguments.keys() <= _HANDOFF_ARGUMENTS
+
+
+def leaves_the_run(call: Call) -> bool:
+    """Whether a call passes the work to another agent, or to a person to approve."""
+    return not call.failed and (call.awaits_approval or call.name in _ASKS_A_PERSON or is_handoff(call))
 
 
 def submitted_answer(calls: Sequence[Call]) -> str | None:
@@ -128,7 +135,7 @@ def add_executed(requested: list[Call], executed: list[Call]) -> list[Call]:
     return sorted(requested + unasked, key=lambda call: call.time_ns)
 
 
-def executed_calls(views: Iterable[SpanView]) -> list[Call]:
+def executed_calls(views: Iterable[SpanView], ended: Endings) -> list[Call]:
     """One call for each tool span, or for several that a client and a server wrote about the same call."""
     calls: list[Call] = []
     by_view: dict[SpanView | None, Call] = {}
@@ -136,7 +143,7 @@ def executed_calls(views: Iterable[SpanView]) -> list[Call]:
     for view in views:
         if view.role is not Role.TOOL:
             continue
-        call = by_view[view] = _executed(view)
+        call = by_view[view] = _executed(view, ended)
         same = by_view.get(view.within)
         if same is None and calls and call.id and _id_and_name(call) == _id_and_name(calls[-1]):
             same = calls[-1] if call.arguments == calls[-1].arguments and call.time_ns < busy_until else None
@@ -151,7 +158,7 @@ def executed_calls(views: Iterable[SpanView]) -> list[Call]:
     return calls
 
 
-def _executed(view: SpanView) -> Call:
+def _executed(view: SpanView, ended: Endings) -> Call:
     span, views = view.span, (view,)
     arguments = found(views, "arguments", _arguments) or found(views, "input", _arguments)
     outcome = found(views, "result", tool_outcome) or found(views, "output", tool_outcome)
@@ -160,7 +167,9 @@ def _executed(view: SpanView) -> Call:
     if outcome is None and _records(view, ("result", "output"), "[]"):
         result = []
     takes_nothing = not arguments and result is not None and _records(view, ("arguments", "input"), "{}")
-    complaint = span.error or view.get("failed")
+    complaint = ended.failures.get(view) or view.get("failed")
+    if view in ended.stops:
+        failed, complaint = False, None
     if result is None and complaint:
         raised = (event.attributes.get("exception.message") for event in span.events)
         result = next(filter(None, raised), complaint if isinstance(complaint, str) else None)

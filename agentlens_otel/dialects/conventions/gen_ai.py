@@ -65,16 +65,19 @@ def _indexed(prefix: str, role: str) -> Derived:
     return Derived(f"{prefix}N", read)
 
 
-def _tool_failure(span: Span, _: Sequence[Event]) -> Any:
-    return span.attributes.get("gen_ai.tool.status") in ("error", "failed") or span.attributes.get(
-        "error.type"
-    )
+def _tool_failure(span: Span, _: Sequence[Event]) -> bool:
+    return span.attributes.get("gen_ai.tool.status") in ("error", "failed")
+
+
+def _failure(span: Span) -> str | None:
+    return span.attributes.get("error.type")
 
 
 DIALECT = Dialect(
     name="OpenTelemetry GenAI",
     keys=("gen_ai.operation.name", "gen_ai.tool.name", "gen_ai.agent.name", *_MODEL_KEYS, *_CONTENT_KEYS),
     role=_role,
+    failure=_failure,
     sources={
         "input": (
             "gen_ai.input.messages",
@@ -116,6 +119,8 @@ DIALECT = Dialect(
         "agent": _AGENT_KEYS,
         "model": ("gen_ai.request.model", "gen_ai.response.model"),
         "response_id": ("gen_ai.response.id",),
+        "finish_reason": ("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason"),
+        "paused": ("pydantic_ai.tool.deferral.name",),
         "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
         "output_tokens": ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
         "cost": ("gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost"),

@@ -7,13 +7,23 @@ from agentlens_otel.dialects.decoding import decode, dig
 from agentlens_otel.dialects.dialect import Derived, Dialect, Role
 from agentlens_otel.model import Event, Span
 
-_ROLES = {"flow": Role.AGENT, "model": Role.MODEL, "tool": Role.TOOL, "retriever": Role.RETRIEVAL}
+_ROLES = {
+    **dict.fromkeys(("flow", "agent"), Role.AGENT),
+    "model": Role.MODEL,
+    "tool": Role.TOOL,
+    "retriever": Role.RETRIEVAL,
+    "evaluator": Role.GUARD,
+}
 
 
 def _role(span: Span) -> Role:
-    return _ROLES.get(
-        span.attributes.get("genkit:metadata:subtype") or span.attributes["genkit:type"], Role.STEP
-    )
+    kind = span.attributes.get("genkit:metadata:subtype") or span.attributes["genkit:type"]
+    # A type may carry a version, as in `tool.v2`.
+    return _ROLES.get(kind.partition(".")[0], Role.STEP)
+
+
+def _failure(span: Span) -> str | None:
+    return "error" if span.attributes.get("genkit:state") == "error" else None
 
 
 def _usage(span: Span, _: Sequence[Event]) -> Any:
@@ -28,13 +38,15 @@ DIALECT = Dialect(
     name="Genkit",
     keys=("genkit:type",),
     role=_role,
+    failure=_failure,
     sources={
         "input": ("genkit:input",),
         "output": ("genkit:output",),
         "tool_name": ("genkit:name",),
+        "paused": ("genkit:metadata:interrupt",),
         "agent": ("genkit:name",),
         "model": (Derived("genkit:name", _model),),
         "usage": (Derived("the usage in genkit:output", _usage),),
     },
-    session_keys=("genkit:sessionId",),
+    session_keys=("genkit:sessionId", "genkit:metadata:agent:sessionId"),
 )

@@ -28,10 +28,17 @@ def _role(span: Span) -> Role | None:
     return Role.AGENT if any(key in attributes for key in (*_INPUT, *_OUTPUT)) else Role.STEP
 
 
+def _failure(span: Span) -> str | None:
+    if str(span.attributes.get(_PREFIX + "level")).upper() != "ERROR":
+        return None
+    return span.attributes.get(_PREFIX + "status_message") or "error"
+
+
 DIALECT = Dialect(
     name="Langfuse",
     keys=(_PREFIX + "type", *_INPUT, *_OUTPUT),
     role=_role,
+    failure=_failure,
     sources={
         "input": _INPUT,
         "output": _OUTPUT,

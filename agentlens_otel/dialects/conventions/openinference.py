@@ -73,6 +73,7 @@ DIALECT = Dialect(
         "documents": (Derived("retrieval.documents.N", _documents),),
         "agent": ("agent.name", "graph.node.id"),
         "model": ("llm.request.model_name", "llm.invocation_parameters", "llm.model_name"),
+        "finish_reason": ("llm.finish_reason",),
         "input_tokens": ("llm.token_count.prompt",),
         "output_tokens": ("llm.token_count.completion",),
         "cost": ("llm.cost.total",),

@@ -39,6 +39,7 @@ DIALECT = Dialect(
         "agent": ("ai.telemetry.functionId",),
         "model": ("ai.model.id",),
         "response_id": ("ai.response.id",),
+        "finish_reason": ("ai.response.finishReason",),
         "input_tokens": ("ai.usage.inputTokens", "ai.usage.promptTokens"),
         "output_tokens": ("ai.usage.outputTokens", "ai.usage.completionTokens"),
     },
