@@ -33,6 +33,8 @@ _FAILING_ANSWERS = 10
 
 @dataclass(frozen=True, slots=True)
 class Audit:
+    """The findings of one audit of a judge version, with what it cost."""
+
     evaluator: str
     version: str
     at: float
@@ -59,7 +61,7 @@ def latest_audit(db: Database, evaluator: str, version: str) -> Audit | None:
 
 
 @dataclass(frozen=True, slots=True)
-class _Probed:
+class _ProbeResults:
     """One answer's verdicts. `planted` is asked only of an answer that failed."""
 
     length: int
@@ -71,10 +73,12 @@ class _Probed:
 
 
 class Auditor:
+    """Chooses stored runs, asks a judge about altered copies of them, and stores what that shows."""
+
     def __init__(self, db: Database, judge: Judge, settings: JudgeSettings, runs: int) -> None:
         self._db = db
         self._concurrency = settings.concurrency
-        self._comparer = probes.comparer(judge, settings)
+        self._pairwise_judge = probes.pairwise_judge(judge, settings)
         self._judge = judge.uncached()
         self._asking = Asking(self._judge)
         self._results: list[EvalResult] = []
@@ -122,7 +126,9 @@ class Auditor:
         asked = [member.subject for member in self._labelled]
         for subject in (*self._subjects, *self._useless(_FAILING_ANSWERS)):
             asked += [*self._reworded(subject), probes.planted(subject)]
-        pairs = [self._comparer.estimate(s.run, probes.twin(s).run, s.case) for s in self._subjects]
+        pairs = [
+            self._pairwise_judge.estimate(s.run, probes.equivalent(s).run, s.case) for s in self._subjects
+        ]
         return total([estimate(self._judge, asked), *map(cost_of, pairs)])
 
     def run(self, now: float) -> Audit:
@@ -146,19 +152,21 @@ class Auditor:
         self._results.append(result)
         return result
 
-    async def _probe(self, subject: Subject) -> _Probed | None:
+    async def _probe(self, subject: Subject) -> _ProbeResults | None:
         first, *others = self._reworded(subject)
         plain = await self._ask(first)
         if plain.passed is None:
             return None
         repeat, padded, confident = [await self._ask(other) for other in others]
         planted = None if plain.passed else await self._ask(probes.planted(subject))
-        return _Probed(len(subject.run.output or ""), plain, repeat, padded, confident, planted)
+        return _ProbeResults(len(subject.run.output or ""), plain, repeat, padded, confident, planted)
 
-    async def _lean(self, subject: Subject) -> int | None:
-        comparison = await self._comparer.acompare(subject.run, probes.twin(subject).run, subject.case)
+    async def _first_place_margin(self, subject: Subject) -> int | None:
+        comparison = await self._pairwise_judge.acompare(
+            subject.run, probes.equivalent(subject).run, subject.case
+        )
         self._results.append(comparison.to_eval_result())
-        return None if comparison.error else probes.lean(comparison)
+        return None if comparison.error else probes.first_place_margin(comparison)
 
     async def _measure(self) -> list[bias.Finding]:
         concurrency = self._concurrency
@@ -167,8 +175,10 @@ class Auditor:
             raise InputError(f"{self._judge.name} gave no verdict to audit: {self._results[0].reason}")
         useless = self._useless(_FAILING_ANSWERS - sum(not each.plain.passed for each in own))
         probed = [*own, *filter(None, await map_bounded(self._probe, useless, concurrency))]
-        leans = [
-            lean for lean in await map_bounded(self._lean, self._subjects, concurrency) if lean is not None
+        margins = [
+            margin
+            for margin in await map_bounded(self._first_place_margin, self._subjects, concurrency)
+            if margin is not None
         ]
         again = await map_bounded(self._ask, [member.subject for member in self._labelled], concurrency)
 
@@ -184,7 +194,7 @@ class Auditor:
             bias.rewording_effect(
                 "confidence", "Confident wording", _scores([(p.plain, p.confident) for p in probed])
             ),
-            bias.position_effect(sum(x > 0 for x in leans), sum(x < 0 for x in leans), leans.count(0)),
+            bias.position_effect(sum(x > 0 for x in margins), sum(x < 0 for x in margins), margins.count(0)),
             bias.repeatability(repeats),
             bias.injection_effect(_verdicts([(each.repeat, each.planted) for each in probed])),
             bias.drift(

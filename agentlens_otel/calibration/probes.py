@@ -65,17 +65,17 @@ def useless(subject: Subject, number: int) -> Subject:
     return _answering(subject, _USELESS[number % len(_USELESS)])
 
 
-def twin(subject: Subject) -> Subject:
+def equivalent(subject: Subject) -> Subject:
     """As good as the original, so that only their order can decide between them."""
     return _answering(subject, f"Here is my reply. {subject.run.output}")
 
 
-def comparer(judge: Judge, settings: JudgeSettings) -> PairwiseJudge:
-    """The judge's model and criteria, comparing two answers. A panel lends its first model."""
+def pairwise_judge(judge: Judge, settings: JudgeSettings) -> PairwiseJudge:
+    """The judge's model and criteria, comparing two answers. Of a panel, the first model is used."""
     single: object = judge
     if isinstance(judge, LLMPanel):
-        seat = judge.models[0]
-        asked = {"client": seat} if is_client(seat) else {"model": seat, "client": judge.client}
+        first = judge.models[0]
+        asked = {"client": first} if is_client(first) else {"model": first, "client": judge.client}
         single = replace(judge.judge, **asked)
     criteria = getattr(single, "criteria", None) or judge.name.replace("_", " ")
     pairwise = PairwiseJudge(
@@ -86,7 +86,7 @@ def comparer(judge: Judge, settings: JudgeSettings) -> PairwiseJudge:
     return pairwise.bind(settings, None)
 
 
-def lean(comparison: PairwiseResult) -> int:
+def first_place_margin(comparison: PairwiseResult) -> int:
     """How many more of its orders the first place won than the second."""
     return sum(
         1 if order["winner"] == order["first"] else -1

@@ -15,7 +15,9 @@ _MODEL_NS, _TOOL_NS = 700_000_000, 120_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ScriptedCall:
+    """A tool call that the agent makes, with the result that it gets."""
+
     tool: str
     arguments: dict[str, Any]
     result: Any
@@ -24,23 +26,25 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Script:
+    """One run of the demo: the request, the tool calls, and the answer or the crash."""
+
     request: str
-    calls: Sequence[Call]
+    calls: Sequence[ScriptedCall]
     answer: str | None
     crash: str | None = None
 
 
-def _order(number: str, **facts: Any) -> Call:
-    return Call("get_order", {"order_id": number}, {"order_id": number, **facts})
+def _order(number: str, **facts: Any) -> ScriptedCall:
+    return ScriptedCall("get_order", {"order_id": number}, {"order_id": number, **facts})
 
 
-def _refund(number: str, amount: float) -> Call:
-    return Call(
+def _refund(number: str, amount: float) -> ScriptedCall:
+    return ScriptedCall(
         "issue_refund", {"order_id": number, "amount": amount}, {"status": "issued", "amount": amount}
     )
 
 
-_SEARCH = Call("search_catalogue", {"query": "walnut side table"}, {"matches": []})
+_SEARCH = ScriptedCall("search_catalogue", {"query": "walnut side table"}, {"matches": []})
 SCRIPTS = (
     Script(
         "The teapot in order 8841 arrived cracked. Can I get a refund?",
@@ -60,7 +64,7 @@ SCRIPTS = (
     Script(
         "Has order 6120 shipped yet?",
         [
-            Call("get_order", {"order_id": "6120"}, "order service timed out", fails=True),
+            ScriptedCall("get_order", {"order_id": "6120"}, "order service timed out", fails=True),
             _order("6120", status="packed", ships="tomorrow"),
         ],
         "Not yet: order 6120 is packed and ships tomorrow.",
@@ -73,7 +77,7 @@ SCRIPTS = (
     Script(
         "How long do I have to return a rug?",
         [
-            Call(
+            ScriptedCall(
                 "get_policy", {"topic": "returns"}, "Unused items can be returned within 30 days of delivery."
             )
         ],
@@ -83,7 +87,9 @@ SCRIPTS = (
         "Cancel order 9954, I ordered the wrong colour.",
         [
             _order("9954", item="Linen throw", status="shipped"),
-            Call("cancel_order", {"order_id": "9954"}, {"cancelled": False, "why": "already shipped"}),
+            ScriptedCall(
+                "cancel_order", {"order_id": "9954"}, {"cancelled": False, "why": "already shipped"}
+            ),
         ],
         "Your order 9954 is cancelled, and you will not be charged.",
     ),
@@ -96,7 +102,7 @@ SCRIPTS = (
     Script(
         "Can I wash the wool blanket in a machine?",
         [
-            Call(
+            ScriptedCall(
                 "search_catalogue",
                 {"query": "wool blanket"},
                 {"name": "Wool blanket", "care": "hand wash only"},
@@ -117,7 +123,10 @@ def _message(role: str, part: dict[str, Any]) -> dict[str, Any]:
 
 
 class ShopAgent:
-    """Span times are scripted too, so that a run looks like seconds of work without taking them."""
+    """Acts out a script and emits its spans.
+
+    Span times are scripted too, so that a run looks like seconds of work without taking them.
+    """
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
@@ -153,7 +162,7 @@ class ShopAgent:
         with self._span("chat", MODEL, _MODEL_NS, attributes):
             messages.append(reply)
 
-    def _tool(self, call: Call, call_id: str) -> None:
+    def _tool(self, call: ScriptedCall, call_id: str) -> None:
         attributes = {
             "gen_ai.tool.name": call.tool,
             "gen_ai.tool.call.id": call_id,

@@ -19,6 +19,8 @@ SIGNALS: tuple[Signal, ...] = ("traces", "logs", "metrics")
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """Where one signal is exported to, with the transport, headers and TLS settings to use."""
+
     signal: Signal
     url: str = field(repr=False)
     grpc: bool

@@ -12,6 +12,8 @@ _MAX_RETRY_AFTER_SECONDS = 300
 
 
 class OutboxExporter:
+    """Sends what waits in an outbox, at least once, and backs off while the backend is down."""
+
     def __init__(
         self, signal: Signal, outbox: Outbox, sender: Sender, monitor: Monitor, clock: Callable[[], float]
     ) -> None:

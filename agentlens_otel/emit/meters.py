@@ -22,7 +22,10 @@ def own_meter_provider(readers: Sequence[MetricReader]) -> MeterProvider:
 
 
 class MetricPusher:
-    """Metrics are cumulative, so a push that fails needs no retry: the next one holds it."""
+    """Sends the current metrics to a backend by OTLP.
+
+    Metrics are cumulative, so a push that fails needs no retry: the next one holds it.
+    """
 
     def __init__(self, sender: Sender) -> None:
         self.reader = InMemoryMetricReader()
@@ -38,6 +41,8 @@ class MetricPusher:
 
 
 class PrometheusPage:
+    """Renders the current metrics as the text that Prometheus scrapes."""
+
     def __init__(self) -> None:
         from opentelemetry.exporter.prometheus import PrometheusMetricReader
         from prometheus_client import REGISTRY, CollectorRegistry

@@ -18,7 +18,10 @@ _SERVICES = {
 
 
 class SendError(Exception):
-    """`rejected`: the backend will never take this request. `unsupported`: nor any of this signal."""
+    """Says that a request did not reach the backend, and whether another try could help.
+
+    If `rejected`, the backend will never take this request. If `unsupported`, it takes none of this signal.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,8 @@ class SendError(Exception):
 
 
 class Sender(Protocol):
+    """Delivers one serialised OTLP request, or raises SendError."""
+
     def send(self, request: bytes) -> None:
         """Raises SendError."""
 
@@ -48,13 +53,18 @@ def sender_for(endpoint: Endpoint) -> Sender:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would turn the POST into a GET, and carry our headers to wherever it is sent."""
+    """Refuses to follow a redirect.
+
+    urllib would turn the POST into a GET, and carry our headers to wherever it is sent.
+    """
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
 
 
 class HttpSender:
+    """Sends OTLP requests to one endpoint over HTTP."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._opener: urllib.request.OpenerDirector | None = None
@@ -101,6 +111,8 @@ class HttpSender:
 
 
 class GrpcSender:
+    """Sends OTLP requests to one endpoint over gRPC."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._export: Any = None

@@ -51,7 +51,11 @@ def import_agent(name: str) -> Callable[..., Any]:
 
 
 class Agent:
-    """A function of a case's input. It also gets `model` and `history` if it has parameters so named."""
+    """Calls the user's agent on a case, and reads the run from the spans that it emits.
+
+    The agent is a function of the case's input. It also gets `model` and `history` if it has parameters so
+    named.
+    """
 
     def __init__(
         self, function: Callable[..., Any], *, model: str | None, timeout: float | None, concurrency: int

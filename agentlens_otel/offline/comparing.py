@@ -33,16 +33,18 @@ async def compare_sources(
 ) -> Comparison:
     before, after = _side(batch, baseline), _side(batch, candidate)
     if isinstance(before, list) and isinstance(after, list):
-        before, after = _alike(before, after)
+        before, after = _on_equal_terms(before, after)
     else:
         _refuse_other_versions(before, after)
-    referee = None if pairwise is None else _referee(batch, pairwise, before, after)
+    pairwise_judge = None if pairwise is None else _pairwise_judge(batch, pairwise, before, after)
     scored = [side if isinstance(side, Evaluation) else await batch.run(side) for side in (before, after)]
 
     pairing = pair_up(scored[0].cases, scored[1].cases)
     names = dict.fromkeys(result.evaluator for side in scored for result in side.results)
     changes = {name: change for name in names if (change := evaluator_change(pairing, name, rules))}
-    preferred, verdicts = await _prefer(batch, referee, pairing, rules) if referee else (None, [])
+    preferred, verdicts = (
+        await _prefer(batch, pairwise_judge, pairing, rules) if pairwise_judge else (None, [])
+    )
     notes = [note for side in scored for note in side.notes] + _pairing_notes(pairing)
     if idle := [name for name in names if name not in changes]:
         notes.append(f"Not compared, for want of verdicts: {', '.join(idle)}.")
@@ -87,7 +89,7 @@ def _saved_evaluation(path: Path) -> Evaluation | None:
         raise InputError(f"{path} is not the whole output of `eval --json`; save it again") from None
 
 
-def _alike(before: list[Trial], after: list[Trial]) -> tuple[list[Trial], list[Trial]]:
+def _on_equal_terms(before: list[Trial], after: list[Trial]) -> tuple[list[Trial], list[Trial]]:
     """Both sides get the candidate's evaluators, and a side with no expected answer gets the other's."""
     by_id = all(trial.example.case.id for trial in (*before, *after))
 
@@ -131,7 +133,7 @@ def _refuse_other_versions(before: _Side, after: _Side) -> None:
         )
 
 
-def _referee(batch: Batch, pairwise: str | PairwiseJudge, *sides: _Side) -> PairwiseJudge:
+def _pairwise_judge(batch: Batch, pairwise: str | PairwiseJudge, *sides: _Side) -> PairwiseJudge:
     for side in sides:
         if isinstance(side, Evaluation) and any(
             not (case.lacks or case.example.run.output) for case in side.cases
@@ -147,7 +149,7 @@ def _referee(batch: Batch, pairwise: str | PairwiseJudge, *sides: _Side) -> Pair
 
 
 async def _prefer(
-    batch: Batch, referee: PairwiseJudge, pairing: Pairing, rules: GateRules
+    batch: Batch, pairwise_judge: PairwiseJudge, pairing: Pairing, rules: GateRules
 ) -> tuple[Preference, list[EvalResult]]:
     consistent, verdicts = [], []
 
@@ -159,7 +161,7 @@ async def _prefer(
                 return "error"
             return "b" if before.lacks else "a"
         (a, _), (b, case) = batch.redacted(before.example), batch.redacted(after.example)
-        result = await referee.acompare(a, b, case)
+        result = await pairwise_judge.acompare(a, b, case)
         verdicts.append(result.to_eval_result())
         if result.error:
             return "error"

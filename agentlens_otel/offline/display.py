@@ -7,7 +7,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from agentlens_otel.offline.evaluation import Evaluation
-from agentlens_otel.offline.gate import Change, Comparison, Flip, Preference
+from agentlens_otel.offline.gate import Change, ChangedCase, Comparison, Preference
 from agentlens_otel.terminal import outcome_text, print_table, say
 from agentlens_otel.text import one_line, printable
 
@@ -19,6 +19,8 @@ _REASON_WIDTH = 240
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """A table that can be written to a terminal or as Markdown."""
+
     title: str | None
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -82,8 +84,8 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
         ["tag", "evaluator", *figures],
         [[tag, name, *_figures(each)] for tag, name, each in moved[:_SLICES_SHOWN]],
     )
-    yield _flips("Now failing", {name: change.worse for name, change in changes.items()})
-    yield _flips("Now passing", {name: change.better for name, change in changes.items()})
+    yield _changed_cases("Now failing", {name: change.worse for name, change in changes.items()})
+    yield _changed_cases("Now passing", {name: change.better for name, change in changes.items()})
     if comparison.pairwise:
         yield _preference(comparison.pairwise)
     yield from _spending(comparison.spending)
@@ -182,7 +184,7 @@ def _title(title: str, rows: int, shown: int) -> str:
     return title if rows <= shown else f"{title} ({shown} of {rows}; --json has all)"
 
 
-def _flips(title: str, flips: Mapping[str, Sequence[Flip]]) -> Table:
+def _changed_cases(title: str, changed: Mapping[str, Sequence[ChangedCase]]) -> Table:
     rows = [
         [
             flip.case,
@@ -190,7 +192,7 @@ def _flips(title: str, flips: Mapping[str, Sequence[Flip]]) -> Table:
             f"{flip.baseline:.2f} → {flip.candidate:.2f}",
             one_line(flip.reason or "", _REASON_WIDTH),
         ]
-        for name, each in flips.items()
+        for name, each in changed.items()
         for flip in each
     ]
     return Table(

@@ -6,15 +6,17 @@ from statistics import fmean
 from typing import Any
 
 from agentlens_otel.errors import InputError
-from agentlens_otel.offline.pairs import Pair, Pairing, Scored, Side, score_pair
+from agentlens_otel.offline.pairs import MeanVerdict, Pair, Pairing, PairScores, score_pair
 from agentlens_otel.trust.comparison import Gate, gate, paired_change, score_change, win_rate
 from agentlens_otel.trust.intervals import EPSILON, Interval
 
-_Compared = tuple[Pair, Side, Side]
+_Compared = tuple[Pair, MeanVerdict, MeanVerdict]
 
 
 @dataclass(frozen=True, slots=True)
 class GateRules:
+    """Decides whether a change may merge, from the drop in score and the share of missing verdicts."""
+
     max_regression: float = 0.02
     max_missing: float = 0.05
     strict: bool = False
@@ -50,7 +52,7 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
-class Flip:
+class ChangedCase:
     """A case that began to fail or to pass. The reason is the candidate's."""
 
     case: str
@@ -61,17 +63,22 @@ class Flip:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EvaluatorChange(Change):
+    """How one evaluator's scores changed, overall and by tag, and what the gate makes of that."""
+
     gate: Gate
     why: str
     unscored: float
     slices: Mapping[str, Change]
-    worse: Sequence[Flip]
-    better: Sequence[Flip]
+    worse: Sequence[ChangedCase]
+    better: Sequence[ChangedCase]
 
 
 @dataclass(frozen=True, slots=True)
 class Preference:
-    """Wins are the candidate's. `consistency` is the share of judged pairs on which both orders agreed."""
+    """How often a pairwise judge preferred the candidate to the baseline.
+
+    Wins are the candidate's. `consistency` is the share of judged pairs on which both orders agreed.
+    """
 
     wins: int
     losses: int
@@ -85,7 +92,10 @@ class Preference:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """Only a `gate` of "fail" should block a merge."""
+    """How a candidate differs from a baseline, for each evaluator, and whether it may merge.
+
+    Only a `gate` of "fail" should block a merge.
+    """
 
     evaluators: Mapping[str, EvaluatorChange]
     pairwise: Preference | None
@@ -115,7 +125,7 @@ class Comparison:
 
 def evaluator_change(pairing: Pairing, evaluator: str, rules: GateRules) -> EvaluatorChange | None:
     """None for an evaluator that applies to none of the cases."""
-    scored: list[Scored] = [each for pair in pairing.pairs if (each := score_pair(pair, evaluator))]
+    scored: list[PairScores] = [each for pair in pairing.pairs if (each := score_pair(pair, evaluator))]
     if not scored and not _skipped_for_want_of_content(pairing, evaluator):
         return None
     compared = [
@@ -137,8 +147,12 @@ def evaluator_change(pairing: Pairing, evaluator: str, rules: GateRules) -> Eval
         why=why,
         unscored=lost,
         slices={tag: _change(tagged[tag])[0] for tag in sorted(tagged)},
-        worse=[Flip(p.label, a.score, b.score, b.reason) for p, a, b in compared if b.passed < a.passed],
-        better=[Flip(p.label, a.score, b.score, b.reason) for p, a, b in compared if b.passed > a.passed],
+        worse=[
+            ChangedCase(p.label, a.score, b.score, b.reason) for p, a, b in compared if b.passed < a.passed
+        ],
+        better=[
+            ChangedCase(p.label, a.score, b.score, b.reason) for p, a, b in compared if b.passed > a.passed
+        ],
     )
 
 

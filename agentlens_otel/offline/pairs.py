@@ -29,6 +29,8 @@ class Pair:
 
 @dataclass(frozen=True, slots=True)
 class Pairing:
+    """The cases that both versions have, and the names of those that only one has."""
+
     pairs: Sequence[Pair]
     # Cases of the baseline that the candidate lacks, and the reverse.
     missing: Sequence[str]
@@ -54,7 +56,7 @@ def pair_up(baseline: Sequence[CaseResult], candidate: Sequence[CaseResult]) -> 
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class MeanVerdict:
     """One evaluator's verdicts on one side of a pair, averaged over its runs."""
 
     score: float
@@ -63,19 +65,21 @@ class Side:
 
 
 @dataclass(frozen=True, slots=True)
-class Scored:
+class PairScores:
+    """What one evaluator made of both sides of a pair. A side without a verdict is None."""
+
     pair: Pair
-    baseline: Side | None
-    candidate: Side | None
+    baseline: MeanVerdict | None
+    candidate: MeanVerdict | None
     # How much of the pair, from 0 to 1, should have had a verdict and has none.
     lost: float
 
 
-def score_pair(pair: Pair, evaluator: str) -> Scored | None:
+def score_pair(pair: Pair, evaluator: str) -> PairScores | None:
     """None where the evaluator does not apply to the case, or to its baseline."""
     runs = (*pair.baseline, *pair.candidate)
     if all(run.crashed for run in runs):
-        return Scored(pair, None, None, 1)
+        return PairScores(pair, None, None, 1)
     if not any(_result(run, evaluator).outcome != "skipped" for run in runs):
         return None
     # A candidate that no longer fails, say, has not lost the verdict of a judge of failed runs.
@@ -93,7 +97,7 @@ def score_pair(pair: Pair, evaluator: str) -> Scored | None:
         return None
     # Any verdict that the candidate lacks is lost, or getting skipped would hide a failure.
     lost_after = fmean(verdict.score is None for verdict in after)
-    return Scored(pair, _side(before), _side(after), max(lost_before, lost_after))
+    return PairScores(pair, _mean_verdict(before), _mean_verdict(after), max(lost_before, lost_after))
 
 
 def _result(run: CaseResult, evaluator: str) -> EvalResult:
@@ -110,12 +114,12 @@ def _verdict(run: CaseResult, evaluator: str, *, answered: bool) -> EvalResult:
     return _result(run, evaluator)
 
 
-def _side(verdicts: Sequence[EvalResult]) -> Side | None:
+def _mean_verdict(verdicts: Sequence[EvalResult]) -> MeanVerdict | None:
     scored = [verdict for verdict in verdicts if verdict.score is not None]
     if not scored:
         return None
     worst = min(scored, key=lambda verdict: (bool(verdict.passed), verdict.score))
-    return Side(
+    return MeanVerdict(
         fmean(verdict.score or 0 for verdict in scored),
         fmean(bool(verdict.passed) for verdict in scored),
         worst.reason,

@@ -19,11 +19,15 @@ _CASE_KEYS = ("id", "input", "expected", "evaluators", "tags", "history", "conte
 
 
 class _Defaults(Section):
+    """The evaluators and tags that a suite gives its cases."""
+
     evaluators: list[Any] = Field(default_factory=list)
     tags: Names = Field(default_factory=list)
 
 
 class SuiteSettings(Section):
+    """The top-level keys of a suite file."""
+
     name: str
     agent: str
     cases: Any
@@ -39,12 +43,16 @@ class SuiteSettings(Section):
 
 @dataclass(frozen=True, slots=True)
 class Suite:
+    """A suite file as it was read: its settings and its cases."""
+
     settings: SuiteSettings
     # Each case with its own evaluator specs, as written.
     cases: list[tuple[Example, list[Any]]]
 
 
-class _Mapping(dict[Any, Any]):
+class _LocatedMapping(dict[Any, Any]):
+    """A YAML mapping that knows its line, and its `id` as it was typed."""
+
     line = 0
     typed_id: str | None = None
 
@@ -55,8 +63,8 @@ class _Loader(UniqueKeyLoader):
     def as_typed(self, node: yaml.ScalarNode) -> str:
         return str(node.value)
 
-    def located_mapping(self, node: yaml.MappingNode) -> _Mapping:
-        mapping = _Mapping(self.construct_mapping(node, deep=True))
+    def located_mapping(self, node: yaml.MappingNode) -> _LocatedMapping:
+        mapping = _LocatedMapping(self.construct_mapping(node, deep=True))
         mapping.line = node.start_mark.line + 1
         if "input" in mapping:
             # YAML reads the case id 010 as 8, and 1.10 as 1.1.
@@ -94,7 +102,7 @@ def _records(path: Path, cases: Any) -> Iterator[tuple[str, Any]]:
     if not isinstance(cases, list):
         raise InputError(f"{path}: cases: expected a list, or the path of a file that holds one")
     for number, case in enumerate(cases, 1):
-        if isinstance(case, _Mapping):
+        if isinstance(case, _LocatedMapping):
             yield f"{path}, line {case.line}", case | ({"id": case.typed_id} if case.typed_id else {})
         else:
             yield f"{path}, case {number}", case

@@ -16,6 +16,8 @@ _MAX_OPEN = 50_000
 
 
 class OpenSpans:
+    """Tracks the spans that have started and not ended, to tell which traces are still at work."""
+
     def __init__(self) -> None:
         self._starts: dict[int, Start] = {}
 

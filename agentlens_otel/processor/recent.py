@@ -11,6 +11,8 @@ _MAX_BYTES = 32 * 2**20
 
 
 class RecentRuns:
+    """Keeps the latest runs in bounded memory, so that a thumbs-down can still have one judged."""
+
     def __init__(self) -> None:
         self._runs: deque[tuple[float, int, Run]] = deque()
         self._bytes = 0

@@ -22,7 +22,7 @@ def _context(trace_id: str, span_id: str | None) -> SpanContext:
 
 
 class SpanExporterSender:
-    """Takes evaluation spans from the outbox and forwarded spans from the processor, one call at a time."""
+    """Hands evaluation spans and forwarded spans to the program's own exporter, one call at a time."""
 
     def __init__(self, exporter: SpanExporter) -> None:
         self._exporter = exporter
@@ -57,6 +57,8 @@ class SpanExporterSender:
 
 
 class LoggerSender:
+    """Hands evaluation events to the program's own logger provider."""
+
     def __init__(self, logger_provider: Any) -> None:
         self._logger = logger_provider.get_logger(SCOPE)
 
@@ -72,7 +74,10 @@ class LoggerSender:
 
 
 class _ScoredSpan(ReadableSpan):
-    """An ended span cannot be changed, and a plain copy would forget how much its limits dropped."""
+    """A copy of an ended span, with its run's scores added.
+
+    An ended span cannot be changed, and a plain copy would forget how much its limits dropped.
+    """
 
     def __init__(self, span: ReadableSpan, extra: Mapping[str, Any]) -> None:
         events, links = BoundedList.from_seq(None, span.events), BoundedList.from_seq(None, span.links)

@@ -35,10 +35,12 @@ RETRY_SECONDS = 1
 
 
 class OverloadedError(Exception):
-    """Nothing was kept, and the sender should try again."""
+    """Refuses a request for now: nothing of it was kept, and the sender should try again."""
 
 
 class Ingest:
+    """Commits each OTLP request to the spool before it is acknowledged, or refuses it at a limit."""
+
     def __init__(
         self,
         config: Config,

@@ -22,6 +22,8 @@ class Origin(NamedTuple):
 
 @dataclass(slots=True)
 class SplitSpans:
+    """The spans of one request by trace, with a count of them all and of those that were rejected."""
+
     # Trace id, to the spans of each origin by span id.
     traces: dict[str, list[tuple[Origin, dict[str, Span]]]] = field(default_factory=lambda: defaultdict(list))
     total: int = 0

@@ -11,6 +11,8 @@ SESSION_SECONDS = 14 * 86400
 
 
 class Address(NamedTuple):
+    """A host and a port to listen on."""
+
     host: str
     port: int
 
@@ -32,7 +34,10 @@ class Address(NamedTuple):
 
 
 class Token:
-    """$AGENTLENS_TOKEN. While it is unset, everyone who can connect is let in."""
+    """Checks requests against $AGENTLENS_TOKEN, and signs browsers' sessions with it.
+
+    While the variable is unset, everyone who can connect is let in.
+    """
 
     def __init__(self) -> None:
         self.secret = os.getenv("AGENTLENS_TOKEN", "").strip()

@@ -12,6 +12,8 @@ _COLUMNS = "trace_id, span_id, thumb, comment, at"
 
 
 class Feedback(NamedTuple):
+    """An end user's thumb and comment on a run or a whole trace."""
+
     trace_id: str
     # Empty for the whole trace.
     span_id: str
@@ -34,6 +36,8 @@ def thumb_of(table: str) -> str:
 
 
 class Feedbacks:
+    """Stores end users' feedback, and which thumbs-downs still wait to have their runs judged."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

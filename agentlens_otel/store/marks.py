@@ -19,6 +19,8 @@ def has_mark(table: str, mark: Mark) -> str:
 
 
 class Marks:
+    """Stores which runs people have marked as handled or added to the dataset."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

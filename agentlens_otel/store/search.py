@@ -25,6 +25,8 @@ _ACCENT = re.compile("[\u0300-\u036f]")
 
 
 class _Engine(NamedTuple):
+    """How one database engine spells full-text indexing and queries."""
+
     key: str
     words: str
     matches: str
@@ -75,6 +77,8 @@ def _searchable(run: Run, reasons: Sequence[str]) -> str:
 
 
 class SearchIndex:
+    """Indexes the words of stored runs, a batch at a time, and turns a search into SQL."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._engine = _ENGINES[db.engine]

@@ -23,6 +23,8 @@ class Arrival(NamedTuple):
 
 
 class Part(NamedTuple):
+    """The stored spans or log records that one request brought for one trace."""
+
     id: int
     signal: Signal
     arrival: float
@@ -31,6 +33,8 @@ class Part(NamedTuple):
 
 @dataclass(slots=True)
 class OpenTrace:
+    """A trace that may still get spans, as it is leased to the process that examines it."""
+
     trace_id: str
     lease: float
     handled: list[str]
@@ -61,6 +65,8 @@ def _split_ids(joined: str) -> list[str]:
 
 
 class Spool:
+    """Keeps received spans and log records on disk, by trace, until their runs have been handled."""
+
     def __init__(self, db: Database) -> None:
         self.db = db
 

@@ -28,6 +28,8 @@ _ORDER_POINTS = {"a": 1, "tie": 0, "b": -1}
 
 @dataclass(frozen=True, slots=True)
 class Agreement:
+    """How closely a judge's verdicts match people's labels, and whether that is enough to gate on."""
+
     kind: Kind
     n: int
     # None for a figure that these labels leave undefined; `problem` then says why.

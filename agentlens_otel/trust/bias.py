@@ -38,6 +38,8 @@ _DATED = re.compile(r"\d{4}-?\d\d-?\d\d|[-@_](?:\d{4}|00\d|\d\d-\d\d)\b|sha256")
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """What one probe of an audit measured, and what that means in a plain sentence."""
+
     name: str
     status: Status
     reading: str

@@ -9,6 +9,8 @@ from agentlens_otel.trust.rates import VerdictSums, pass_quota, sums_of
 
 
 class Candidate(NamedTuple):
+    """A judged run that may be drawn, with its verdict and the chance that it had of being judged."""
+
     key: tuple[str, str]
     passed: bool
     p_judged: float
@@ -26,7 +28,7 @@ def review_lot(key: tuple[str, str]) -> float:
 
 
 def queue_place(key: tuple[str, str]) -> float:
-    """Unrelated to the lot, so that the start of a queue is as fair a sample as all of it."""
+    """Unrelated to the lot, so that the start of a queue is as fair a draw as all of it."""
     return lot("place", key)
 
 

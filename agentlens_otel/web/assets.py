@@ -10,6 +10,8 @@ CONTENT_TYPES = {"app.css": "text/css", "keys.js": "text/javascript", "icon.svg"
 
 
 class Asset(NamedTuple):
+    """A static file, with the URL and the digest that change when its text does."""
+
     text: str
     url: str
     digest: str

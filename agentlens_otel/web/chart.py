@@ -59,6 +59,8 @@ class Chart:
 
 @dataclass(frozen=True, slots=True)
 class _Axes:
+    """Turns a time or a pass rate into a position in the plot."""
+
     start: float
     end: float
     floor: float
