@@ -1,34 +1,51 @@
 """The entry to the read interface."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 from agentlens_otel.reading.dataset import DatasetReader
 from agentlens_otel.reading.inbox import InboxReader
-from agentlens_otel.reading.judges import JudgeReader
 from agentlens_otel.reading.rates import RateReader
 from agentlens_otel.reading.results import ResultReader
-from agentlens_otel.reading.review import ReviewReader
 from agentlens_otel.reading.runs import RunReader
 from agentlens_otel.reading.status import StatusReader
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.database import Database
+
+if TYPE_CHECKING:
+    from agentlens_otel.reading.judges import JudgeReader
+    from agentlens_otel.reading.review import ReviewReader
 
 
 class StoreReader:
     """Answers every question about a store, with one attribute for each subject. Threads may share it."""
 
     def __init__(self, db: Database) -> None:
+        self._db = db
         # The store's path or URL, without any password.
         self.location = db.location
         self.dataset = DatasetReader(db)
         self.inbox = InboxReader(db)
-        self.judges = JudgeReader(db)
         self.rates = RateReader(db)
         self.results = ResultReader(db)
-        self.review = ReviewReader(db)
         self.runs = RunReader(db)
         self.status = StatusReader(db)
+
+    # These two load the evaluators, which would slow the start of every command that has no use for them.
+    @property
+    def judges(self) -> JudgeReader:
+        from agentlens_otel.reading.judges import JudgeReader
+
+        return JudgeReader(self._db)
+
+    @property
+    def review(self) -> ReviewReader:
+        from agentlens_otel.reading.review import ReviewReader
+
+        return ReviewReader(self._db)
 
 
 @contextmanager
