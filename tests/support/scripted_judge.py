@@ -1,4 +1,4 @@
-"""An OpenAI-compatible chat server on loopback that answers from a script."""
+"""A chat server on loopback that answers from a script, in the format of the provider that the path names."""
 
 import json
 import threading
@@ -14,11 +14,44 @@ class Reply:
     finish_reason: str = "stop"
     headers: dict = field(default_factory=dict)
     tool_calls: list | None = None
+    refusal: str | None = None
+    # The whole body, for a provider's own wording of an error.
+    body: dict | None = None
 
 
 def approve(prompt):
     """Readable as a rubric score and as a pass."""
     return json.dumps({"reasoning": "Meets the criteria.", "score": 5, "verdict": "pass"})
+
+
+def _prompt(request):
+    if "prompt" in request:
+        return request["prompt"]
+    if "contents" in request:
+        return "\n".join(part["text"] for turn in request["contents"] for part in turn["parts"])
+    return "\n".join(str(message.get("content") or "") for message in request["messages"])
+
+
+def _answer(path, request, reply, number):
+    message = {"role": "assistant", "content": reply.content}
+    if path.endswith(("/api/chat", "/api/generate")):
+        said = {"message": message} if path.endswith("chat") else {"response": reply.content}
+        return {"model": request["model"], **said, "done": True, "prompt_eval_count": 100, "eval_count": 20}
+    if path.endswith("/converse"):
+        return {
+            "output": {"message": {"role": "assistant", "content": [{"text": reply.content}]}},
+            "stopReason": "end_turn",
+            "usage": {"inputTokens": 100, "outputTokens": 20, "totalTokens": 120},
+        }
+    message |= {"tool_calls": reply.tool_calls, "refusal": reply.refusal}
+    return {
+        "id": f"chatcmpl-{number}",
+        "object": "chat.completion",
+        "created": 1,
+        "model": f"{request.get('model')}-2026-01-01",
+        "choices": [{"index": 0, "message": message, "finish_reason": reply.finish_reason}],
+        "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
+    }
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -31,23 +64,22 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        prompt = "\n".join(str(message.get("content") or "") for message in request["messages"])
+        if self.path.endswith("/api/show"):  # litellm asks Ollama about the model
+            return self._send(Reply(), {})
+        prompt = _prompt(request)
         self.server.requests.append(request)
         self.server.headers.append(dict(self.headers))
         self.server.prompts.append(prompt)
         reply = self.server.script(prompt)
         reply = reply if isinstance(reply, Reply) else Reply(reply)
-        message = {"role": "assistant", "content": reply.content, "tool_calls": reply.tool_calls}
-        answer = {
-            "id": f"chatcmpl-{len(self.server.requests)}",
-            "object": "chat.completion",
-            "created": 1,
-            "model": f"{request['model']}-2026-01-01",
-            "choices": [{"index": 0, "message": message, "finish_reason": reply.finish_reason}],
-            "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
-        }
-        refusal = {"error": {"message": reply.content or "scripted failure"}}
-        body = json.dumps(answer if reply.status == 200 else refusal).encode()
+        if reply.status == 200:
+            answer = _answer(self.path, request, reply, len(self.server.requests))
+        else:
+            answer = {"error": {"message": reply.content or "scripted failure"}}
+        return self._send(reply, reply.body or answer)
+
+    def _send(self, reply, answer):
+        body = json.dumps(answer).encode()
         headers = {"Content-Type": "application/json", "Content-Length": len(body), **reply.headers}
         self.send_response(reply.status)
         for name, value in headers.items():
@@ -68,7 +100,8 @@ class ScriptedJudge(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
         self.requests, self.headers, self.prompts = [], [], []
-        self.api_base = f"http://127.0.0.1:{self.server_port}/v1"
+        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.api_base = f"{self.address}/v1"
 
     @property
     def settings(self):

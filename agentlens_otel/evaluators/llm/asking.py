@@ -74,7 +74,7 @@ class Asker:
 
     def _key(self, question: Question, prompt: str) -> str:
         output = "\n".join(run.output or "" for run in question.about)
-        return JudgeCache.key(self.endpoint.identity, prompt, output)
+        return JudgeCache.key(self.endpoint.cache_identity(prompt), prompt, output)
 
     def estimate(self, question: Question) -> Spending:
         prompt = self.prompt(question)

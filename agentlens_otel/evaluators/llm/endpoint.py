@@ -21,6 +21,8 @@ NO_MODEL = (
 )
 # The keys of `judge.params` that change what a model answers, as opposed to how it is reached.
 _SAMPLING_PARAMS = ("reasoning_effort", "seed", "temperature", "thinking", "top_k", "top_p")
+# What surely fitted the smallest window that Ollama has had by default, 2,048 tokens.
+_OLLAMA_UNCUT_BYTES = 5000
 
 
 class Endpoint:
@@ -48,14 +50,34 @@ class Endpoint:
         sampling = {name: self._params[name] for name in _SAMPLING_PARAMS if name in self._params}
         return f"{self.model} {json.dumps(sampling, default=str)}" if sampling else self.model or ""
 
+    def cache_identity(self, prompt: str) -> str:
+        """Earlier releases sent Ollama no window, so their verdicts on long prompts must not be found."""
+        was_cut = self._is_ollama and not self._params.get("num_ctx")
+        if was_cut and len(prompt.encode()) > _OLLAMA_UNCUT_BYTES:
+            return f"{self.identity} whole prompt"
+        return self.identity
+
+    @property
+    def _is_ollama(self) -> bool:
+        return self._client is None and self.facts.provider in catalog.OLLAMA
+
+    @property
+    def base_model(self) -> str | None:
+        """The model behind a deployment, from either of the places where litellm takes it."""
+        info = self._params.get("model_info")
+        named = self._params.get("base_model") or (isinstance(info, dict) and info.get("base_model"))
+        return str(named) if named else None
+
     @cached_property
     def facts(self) -> catalog.ModelFacts:
-        listed, price = catalog.facts(self.model or ""), self._settings.price
+        listed, price = catalog.facts(self.model or "", self.base_model), self._settings.price
         return listed._replace(price=(price.input / 1e6, price.output / 1e6)) if price else listed
 
     @property
     def context_tokens(self) -> int:
-        return self._settings.context_tokens or self.facts.context_tokens or UNLISTED_CONTEXT_TOKENS
+        chosen = [self._settings.context_tokens, self._params.get("num_ctx") if self._is_ollama else None]
+        given = [int(str(window)) for window in chosen if str(window).isdecimal() and window]
+        return min(given, default=self.facts.context_tokens or UNLISTED_CONTEXT_TOKENS)
 
     @property
     def max_tokens(self) -> int:
@@ -73,7 +95,7 @@ class Endpoint:
             async with slots:
                 with own_call():
                     if self._client is None:
-                        return self._priced(await self._litellm.acomplete(request))
+                        return self._priced(await self._litellm.acomplete(request, self.context_tokens))
                     async with asyncio.timeout(self._settings.timeout):
                         return self._priced(await self._ask_client(request, caller))
         except Exception as error:
@@ -102,8 +124,11 @@ class Endpoint:
 
 
 def _for_other_model(settings: JudgeSettings, model: str, configured: str) -> JudgeSettings:
-    """Price and window describe the configured model; address, key and params belong to its provider."""
+    """Price, window and base model are the configured model's; address, key and params its provider's."""
     unset: dict[str, Any] = {"price": None, "context_tokens": None}
+    unset["params"] = {
+        name: value for name, value in settings.params.items() if name not in ("base_model", "model_info")
+    }
     providers = {catalog.facts(each).provider or "openai" for each in (model, configured)}
     if len(providers) > 1:
         unset |= {"api_base": None, "api_key_env": None, "params": {}}

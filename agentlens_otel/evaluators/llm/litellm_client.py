@@ -140,8 +140,13 @@ class LiteLLMClient:
                 arguments["api_key"] = arguments.get("api_key") or "none"
         return arguments
 
-    async def acomplete(self, request: LLMRequest) -> LLMResponse:
+    async def acomplete(self, request: LLMRequest, context_tokens: int) -> LLMResponse:
+        """`context_tokens` is the window that the prompt was fitted to."""
         connection = self.connection()
+        if catalog.facts(self._model).provider in catalog.OLLAMA:
+            # Left to itself, Ollama takes a small window and drops the rest of the prompt without a word.
+            connection["num_ctx"] = connection.get("num_ctx") or context_tokens
+            connection["extra_body"] = {"truncate": False, **connection.get("extra_body", {})}
         litellm = await load_litellm()
         while True:
             arguments = self._arguments(request, connection)
@@ -199,12 +204,14 @@ def _response(answer: Any) -> LLMResponse:
     choice, usage = answer.choices[0], getattr(answer, "usage", None)
     # What a server does not report and litellm cannot price comes through as zero, which is not free.
     cost = answer._hidden_params.get("response_cost") or None
+    extras = getattr(choice.message, "provider_specific_fields", None) or {}
+    refusal = getattr(choice.message, "refusal", None) or extras.get("refusal")
     return LLMResponse(
-        choice.message.content,
+        refusal or choice.message.content,
         usage=Usage(usage.prompt_tokens, usage.completion_tokens, cost)
         if usage and usage.prompt_tokens
         else Usage(),
         raw=answer,
         model=answer.model,
-        finish_reason=choice.finish_reason,
+        finish_reason="refusal" if refusal else choice.finish_reason,
     )

@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from agentlens_otel.evaluators.llm.near_json import KEY, QUOTE, read_object
 from agentlens_otel.text import one_line, storable
 
 _THINKING = "think|thinking|thought"
-_LANDMARK = re.compile(rf'\{{(?=\s*")|<(/?)(?:{_THINKING})>', re.I)
+_LANDMARK = re.compile(rf'\{{(?=\s*+(?:"|{KEY}))|<(/?)(?:{_THINKING})>', re.I)
 # Each failed attempt to read an object costs time in proportion to the reply.
 _MAX_BROKEN_OBJECTS = 200
 _PLACEHOLDER = re.compile(r"\.\.\.|…|<.*>")
@@ -55,19 +57,36 @@ class ReplyForm:
     def read(self, reply: str | None, finish_reason: str | None = None) -> ParsedReply:
         if finish_reason in ("length", "max_tokens"):
             raise UnreadableReplyError("was cut off; raise max_tokens, which hidden reasoning also uses up")
-        if finish_reason in ("content_filter", "refusal"):
+        if finish_reason == "refusal":
+            raise UnreadableReplyError("is a refusal to judge this run")
+        if finish_reason == "content_filter":
             raise UnreadableReplyError("was withheld by the provider's content filter")
         if not reply or not reply.strip():
             raise UnreadableReplyError("is empty")
-        objects, prose = _split(reply)
-        verdicts = [verdict for pairs in objects for verdict in self._verdicts(pairs)]
-        if not verdicts:
+        found = _split(reply)
+        exact = [verdict for pairs in found.objects for verdict in self._verdicts(pairs)]
+        near = [verdict for pairs in found.near_objects for verdict in self._verdicts(pairs)]
+        if not (verdicts := near + exact):
             raise UnreadableReplyError(f'has no JSON object with "reasoning" and "{self.key}"')
         # A verdict whose JSON is broken still counts against one that it quotes.
+        prose = "".join(found.prose)
         loose = re.findall(rf'"{self.key}"\s*:\s*"?([\w.]+)"?\s*[,}}]', prose, re.I)
-        if len({verdict.value for verdict in verdicts} | set(map(self._choice, loose)) - {None}) > 1:
+        values = {verdict.value for verdict in verdicts} | set(map(self._choice, loose)) - {None}
+        if len(values | (self._mentioned(prose) if near else set())) > 1:
             raise UnreadableReplyError(f'gives more than one "{self.key}"')
+        if not exact and prose.count("}") > prose.count("{"):
+            # What looked like the end of the object may be the end of something that the judge quoted.
+            raise UnreadableReplyError("is broken JSON with no clear end")
         return verdicts[-1]
+
+    def _mentioned(self, prose: str) -> set[int | str | None]:
+        """Every value that follows the key, however it is written. None stands for one off the scale."""
+        mentions = re.findall(rf"\b{self.key}\\?({QUOTE}?)\s*+:\s*+\\?{QUOTE}?(-?\w+(?:\.\d+)?)", prose, re.I)
+        return {
+            self._choice(value)
+            for quoted, value in mentions
+            if quoted or value[-1].isdigit() or self._choice(value) is not None
+        }
 
     def _verdicts(self, pairs: list[tuple[str, Any]]) -> list[ParsedReply]:
         """A list, because an object may repeat a key."""
@@ -105,28 +124,40 @@ def graded(points: int) -> ReplyForm:
     return ReplyForm("score", tuple(range(1, points + 1)))
 
 
-def _split(reply: str) -> tuple[list[Any], str]:
-    """The outermost JSON objects and the text between them, leaving out what the model only thought.
+class _Found(NamedTuple):
+    objects: list[Any]
+    near_objects: list[Any]
+    # All that is not valid JSON, the text of the near objects included.
+    prose: list[str]
+
+
+def _split(reply: str) -> _Found:
+    """The outermost objects and the text between them, leaving out what the model only thought.
 
     One pass from the left, so that a brace or a tag inside a JSON string is never taken for one.
     """
-    objects: list[Any] = []
-    prose: list[str] = []
+    found = _Found([], [], [])
     position, broken, thinking = 0, 0, False
     while landmark := _LANDMARK.search(reply, position):
+        start = landmark.start()
         if not thinking:
-            prose.append(reply[position : landmark.start()])
+            found.prose.append(reply[position:start])
         position = landmark.end()
         if landmark[0] != "{":
             if landmark[1] and not thinking:
                 # The opening tag was in the chat template, so all that came before was thought.
-                objects, prose = [], []
+                found = _Found([], [], [])
             thinking = not landmark[1]
         elif not thinking:
             try:
-                pairs, position = _DECODER.raw_decode(reply, landmark.start())
-                objects.append(pairs)
+                pairs, position = _DECODER.raw_decode(reply, start)
+                found.objects.append(pairs)
             except (ValueError, RecursionError):
                 if (broken := broken + 1) > _MAX_BROKEN_OBJECTS:
                     raise UnreadableReplyError("is mostly broken JSON") from None
-    return objects, "".join(prose) + ("" if thinking else reply[position:])
+                with suppress(ValueError, RecursionError):
+                    pairs, position = read_object(reply, start)
+                    found.near_objects.append(pairs)
+                found.prose.append(reply[start:position])
+    found.prose.append("" if thinking else reply[position:])
+    return found
