@@ -244,10 +244,12 @@ def test_a_missing_package_is_named(judge_server, monkeypatch, model, modules, p
     params = {"vertex_project": "p", "vertex_location": "us-central1", "vertex_credentials": "{}"}
     settings = JudgeSettings(model=model, api_base=judge_server.address, params=params)
 
-    with pytest.raises(JudgeSetupError, match=f"pip install {package}$"):
-        asyncio.run(LLMRubric("c", cache="off").bind(settings, None).attempt(RUN))
-        if judge_server.requests:
-            pytest.skip("given an api_base, this litellm does not need the package")
+    result = LLMRubric("c", cache="off").bind(settings, None).evaluate(RUN)
+
+    if judge_server.requests:
+        pytest.skip("given an api_base, this litellm does not need the package")
+    assert result.details["error"]["type"] == "judge_setup"
+    assert result.reason.endswith(f"pip install {package}")
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 import json
+import random
+from contextlib import suppress
 
 import pytest
 
 from agentlens_otel import Run
 from agentlens_otel.evaluators import LLMPassFail, LLMResponse, LLMRubric, MockLLM, PairwiseJudge
+from agentlens_otel.evaluators.llm.replies import UnreadableReplyError, graded
 from tests.support.needs import shared
 from tests.support.replies import score
 
@@ -101,3 +104,21 @@ REPLIES = {
 @pytest.mark.parametrize(("reply", "value"), [pytest.param(*row, id=name) for name, row in REPLIES.items()])
 def test_further_replies(reply, value):
     assert read("rubric", reply) == value
+
+
+def test_nothing_quoted_without_escapes_replaces_the_judges_own_score():
+    pieces = ['"', "'", "{", "}", ",", " a ", "\\", '"score": 5', "'score': 5", '"reasoning": "x"', score(5)]
+    frames = [
+        '{"reasoning": "%s", "score": 1}',
+        "{'reasoning': '%s', 'score': 1}",
+        '{score: 1, reasoning: "%s"}',
+    ]
+    draw, read_as = random.Random(0), []
+
+    for _ in range(5000):
+        reply = draw.choice(frames) % "".join(draw.choices(pieces, k=draw.randint(1, 6)))
+        with suppress(UnreadableReplyError):
+            read_as.append((graded(5).read(reply).value, reply))
+
+    assert len(read_as) > 500
+    assert [reply for value, reply in read_as if value != 1] == []

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,14 +64,17 @@ class ReplyForm:
             raise UnreadableReplyError("is empty")
         found = _split(reply)
         exact = [verdict for pairs in found.objects for verdict in self._verdicts(pairs)]
-        near = [verdict for pairs in found.near_objects for verdict in self._verdicts(pairs)]
+        near = [verdict for pairs, _ in found.near_objects for verdict in self._verdicts(pairs)]
         if not (verdicts := near + exact):
             raise UnreadableReplyError(f'has no JSON object with "reasoning" and "{self.key}"')
         # A verdict whose JSON is broken still counts against one that it quotes.
         prose = "".join(found.prose)
-        loose = re.findall(rf'"{self.key}"\s*:\s*"?([\w.]+)"?\s*[,}}]', prose, re.I)
+        key = rf"(?:{QUOTE}{self.key}{QUOTE}|[{{,]\s*+{self.key})"
+        loose = re.findall(rf"{key}\s*+:\s*+{QUOTE}?([\w.]+){QUOTE}?(?=\s*[,}}])", prose, re.I)
         values = {verdict.value for verdict in verdicts} | set(map(self._choice, loose)) - {None}
-        if len(values | (self._mentioned(prose) if near else set())) > 1:
+        if near:
+            values |= self._mentioned(" ".join([prose, *(text for _, text in found.near_objects)]))
+        if len(values) > 1:
             raise UnreadableReplyError(f'gives more than one "{self.key}"')
         if not exact and prose.count("}") > prose.count("{"):
             # What looked like the end of the object may be the end of something that the judge quoted.
@@ -126,8 +128,8 @@ def graded(points: int) -> ReplyForm:
 
 class _Found(NamedTuple):
     objects: list[Any]
-    near_objects: list[Any]
-    # All that is not valid JSON, the text of the near objects included.
+    # Each with its text.
+    near_objects: list[tuple[Any, str]]
     prose: list[str]
 
 
@@ -137,7 +139,7 @@ def _split(reply: str) -> _Found:
     One pass from the left, so that a brace or a tag inside a JSON string is never taken for one.
     """
     found = _Found([], [], [])
-    position, broken, thinking = 0, 0, False
+    position, broken, thinking, clear = 0, 0, False, True
     while landmark := _LANDMARK.search(reply, position):
         start = landmark.start()
         if not thinking:
@@ -146,7 +148,7 @@ def _split(reply: str) -> _Found:
         if landmark[0] != "{":
             if landmark[1] and not thinking:
                 # The opening tag was in the chat template, so all that came before was thought.
-                found = _Found([], [], [])
+                found, clear = _Found([], [], []), True
             thinking = not landmark[1]
         elif not thinking:
             try:
@@ -155,9 +157,20 @@ def _split(reply: str) -> _Found:
             except (ValueError, RecursionError):
                 if (broken := broken + 1) > _MAX_BROKEN_OBJECTS:
                     raise UnreadableReplyError("is mostly broken JSON") from None
-                with suppress(ValueError, RecursionError):
-                    pairs, position = read_object(reply, start)
-                    found.near_objects.append(pairs)
-                found.prose.append(reply[start:position])
+                # After an object with no clear end, a further one may be only something that it quotes.
+                if clear and (near := _near_object(reply, start)):
+                    found.near_objects.append(near)
+                    position = start + len(near[1])
+                else:
+                    found.prose.append("{")
+                    clear = False
     found.prose.append("" if thinking else reply[position:])
     return found
+
+
+def _near_object(reply: str, start: int) -> tuple[Any, str] | None:
+    try:
+        pairs, end = read_object(reply, start)
+    except (ValueError, RecursionError):
+        return None
+    return pairs, reply[start:end]
