@@ -29,6 +29,7 @@ def test_json_says_when_and_where_each_run_took_place(store):
 )
 def test_json_is_one_document_across_pages(store, monkeypatch, stored, limit, count):
     monkeypatch.setattr("agentlens_otel.reading.results.LARGEST_PAGE", 2)
+    monkeypatch.setattr("agentlens_otel.cli.commands.results._PRINTED_AT_A_TIME", 3)
     store.fill(stored, 0)
 
     text = cli("results", "--json", "--limit", limit).stdout

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from agentlens_otel.reading.results import StoredResult
 
 _TABLE_ROWS = 20
+_PRINTED_AT_A_TIME = 200
 
 
 @click.command("results")
@@ -85,11 +87,12 @@ def _add_to_dataset(path: Path, examples: Sequence[Example]) -> int:
 
 
 def _print_json_list(results: Iterable[StoredResult]) -> None:
-    """Print each result as it is read, so that a million of them need no more memory than a page."""
-    separator = "["
-    for result in results:
-        text = json.dumps(result.to_json(), indent=2, default=str)
-        print(separator + f"\n{text}".replace("\n", "\n  "), end="")
+    """Print the results as they are read, so that a million of them need no more memory than a page."""
+    documents, separator = (result.to_json() for result in results), "["
+    # Encoding them one at a time would be slower.
+    while some := list(islice(documents, _PRINTED_AT_A_TIME)):
+        items = json.dumps(some, indent=2, default=str).removeprefix("[").removesuffix("\n]")
+        print(separator + items, end="")
         separator = ","
     print("[]" if separator == "[" else "\n]")
 
