@@ -34,6 +34,22 @@ def _passes_luhn(number: str) -> bool:
     return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
 
 
+def find_presets(text: str) -> list[tuple[str, str]]:
+    """What the presets would mask in a text: each value, after the name of its preset."""
+    found: list[tuple[str, str]] = []
+    text = _ESCAPED_BREAK.sub("\n", text)
+    for name, pattern in _PRESETS.items():
+
+        def take(match: re.Match[str], name: str = name) -> str:
+            if name == "card" and not _passes_luhn(match[0]):
+                return match[0]
+            found.append((name, match[0]))
+            return "[]"
+
+        text = re.sub(pattern, take, text, flags=re.VERBOSE)
+    return found
+
+
 class Redactor:
     """Masks are numbered within a run, so a judge still sees whether two values were the same."""
 

@@ -12,7 +12,10 @@ from agentlens_otel.evaluators.building import (
 from agentlens_otel.evaluators.checks.answer import Contains, ExactMatch, JsonSchema, Regex
 from agentlens_otel.evaluators.checks.budgets import CostBudget, LatencyBudget, MaxSteps
 from agentlens_otel.evaluators.checks.conduct import MaxRepeats, NoError, ToolSequence
+from agentlens_otel.evaluators.checks.giving_up import NoGivingUp
 from agentlens_otel.evaluators.checks.grounded_numbers import GroundedNumbers
+from agentlens_otel.evaluators.checks.outcome import HasAnswer, LastToolSucceeded
+from agentlens_otel.evaluators.checks.pii import NoPii
 from agentlens_otel.evaluators.custom import evaluator
 from agentlens_otel.evaluators.judges.itemised import LLMChecklist, LLMCriteria
 from agentlens_otel.evaluators.judges.overall import (
@@ -42,6 +45,7 @@ __all__ = [
     "ExactMatch",
     "Faithfulness",
     "GroundedNumbers",
+    "HasAnswer",
     "JsonSchema",
     "Judge",
     "JudgeBusyError",
@@ -55,6 +59,7 @@ __all__ = [
     "LLMRequest",
     "LLMResponse",
     "LLMRubric",
+    "LastToolSucceeded",
     "LatencyBudget",
     "MaxRepeats",
     "MaxSteps",
@@ -62,6 +67,8 @@ __all__ = [
     "MockLLM",
     "MockNoMatchError",
     "NoError",
+    "NoGivingUp",
+    "NoPii",
     "PairwiseJudge",
     "PairwiseResult",
     "Regex",

@@ -15,6 +15,7 @@ from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.evaluators.checks.budgets import MaxSteps
 from agentlens_otel.evaluators.checks.conduct import MaxRepeats, NoError
 from agentlens_otel.evaluators.checks.grounded_numbers import GroundedNumbers
+from agentlens_otel.evaluators.checks.outcome import HasAnswer, LastToolSucceeded
 from agentlens_otel.evaluators.custom import FunctionEvaluator, registered
 from agentlens_otel.evaluators.definition import Definition, parameters
 from agentlens_otel.evaluators.judges.overall import AnswerRelevance, Faithfulness
@@ -25,7 +26,14 @@ from agentlens_otel.store.cache import JudgeCache
 
 def default_checks() -> list[Evaluator]:
     """Set so that a good run passes: an agent that recovers from a tool's error has not failed."""
-    return [NoError(include_spans=False), MaxSteps(30), MaxRepeats(), GroundedNumbers()]
+    return [
+        NoError(include_spans=False),
+        MaxSteps(30),
+        MaxRepeats(),
+        GroundedNumbers(),
+        HasAnswer(),
+        LastToolSucceeded(),
+    ]
 
 
 def default_judges() -> list[Judge]:

@@ -43,6 +43,7 @@ def test_the_default_checks_pass_good_answers(capture):
     results = [check.evaluate(run) for run in runs for check in checks]
 
     assert checks
-    assert [
-        (result.evaluator, result.reason) for result in results if result.outcome in ("fail", "error")
-    ] == []
+    flagged = [(each.evaluator, each.reason) for each in results if each.outcome in ("fail", "error")]
+    # In these captures the refund really fails.
+    expected = "last_tool_succeeded" if capture.endswith("--tool-error") else None
+    assert [(name, reason) for name, reason in flagged if name != expected] == []

@@ -12,7 +12,7 @@ from agentlens_otel.evaluators import Contains, MockLLM, build_evaluator, build_
 from agentlens_otel.evaluators.llm.client import LLMRequest
 
 RUN = Run("q", "four words of answer", service="shop")
-CHECKS = ["no_error", "max_steps", "max_repeats", "grounded_numbers"]
+CHECKS = ["no_error", "max_steps", "max_repeats", "grounded_numbers", "has_answer", "last_tool_succeeded"]
 
 
 def built(**config):

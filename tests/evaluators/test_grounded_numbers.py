@@ -1,9 +1,15 @@
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentlens_otel import Run
+from agentlens_otel.dialects import Reader
 from agentlens_otel.evaluators import GroundedNumbers
+from agentlens_otel.otlp.files import read_traces
+from tests.dialects.builders import agent, asks_for, chat, run_of, said, tool
+from tests.support.needs import shared
 
 BASKET = {"items": [{"price": 12.5, "qty": 2}, {"price": 4.2, "qty": 3}], "shipping": 4.99}
 ANSWERS = {
@@ -40,6 +46,23 @@ ANSWERS = {
     "made-up id": ("Your reference is RF-9913.", "RF-9912", ["RF-9913"]),
     "made-up order": ("Order 8842 is refunded", "ok", ["8842"]),
     "start of an id": ("See LH-220", "LH-2207", ["LH-220"]),
+    "lakh": ("₹5 lakh", {"limit": 500000}, []),
+    "crore for lakh": ("₹20 crore", "₹20 lakh", ["₹20 crore"]),
+    "crore and lakh": ("Rs. 1 crore 20 lakh", "₹1.2 Cr", []),
+    "magnitude lost": ("$20", "$20 million", ["$20"]),
+    "magnitude in the source": ("$1,200,000", "revenue was 1.2 million", []),
+    "man": ("3万5000円", 35000, []),
+    "man of thousands": ("1億2千500万円", 125_000_000, []),
+    "wrong man": ("35万円", "3万5000円", ["35万円"]),
+    "won": ("5만 원", 50000, []),
+    "mil": ("R$ 15 mil", 15000, []),
+    "millions in words": ("2,5 Mio. € or 2,5 millions d'euros", 2_500_000, []),
+    "wrong milliard": ("2,5 Mrd. €", "2,5 Mio. €", ["2,5 Mrd. €"]),
+    "hours of the day": ("9am-10am, 10h30-11h30, 1st-15th, 100GB-200GB", "ok", []),
+    "padded id": ("Ticket TK-0512", "TK-512", []),
+    "id without its padding": ("Ticket TK-512", "TK-000512", []),
+    "id with a zero more": ("Ticket TK-5120", "TK-512", ["TK-5120"]),
+    "an example of an id": ("What is its id (e.g. AB-12345)?", "ok", []),
     "made-up tracking code": ("It is 1Z999AA10123456784", "ok", ["1Z999AA10123456784"]),
 }
 
@@ -73,7 +96,153 @@ def test_sources(fields, outcome):
     assert GroundedNumbers().evaluate(Run("What is the fee?", "$7.25", **fields)).outcome == outcome
 
 
+PRICES = [{"price": price} for price in (41.2, 53.75, 47.1, 62.35, 58.9, 44.65, 71.15, 66.8, 49.95, 74.6)]
+WORKED_OUT = {
+    "a difference among many": ("Swap them", PRICES, "$33.40 more", "$39.17 more"),
+    "a week": ("For a week?", {"Speedy": 48.0, "Slow": 39.99}, "$336", "$346"),
+    "a year": ("And per year?", {"monthly": 12.99}, "$155.88", "$158.88"),
+    "two legs": ("Fare?", [{"economy": 119}, {"economy": 136}], "$255", "$265"),
+    "a share": ("Split it among 4", {"bill": 90.4}, "$22.60 each", "$26.20 each"),
+    "a rate times a use": ("My bill?", {"kwh": 350, "unit": 0.12}, "$42", "$47"),
+    "a table in millions": ("Sales?", "In millions: 20", "$20 million", "$27 million"),
+    "a total of steps": (
+        "3 days",
+        {"a": 240, "b": 60},
+        "$720 + $180 + $180 = $1,080",
+        "$720 + $180 = $1,085",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("asked", "result", "right", "wrong"), [pytest.param(*row, id=name) for name, row in WORKED_OUT.items()]
+)
+def test_only_wrong_arithmetic_fails(asked, result, right, wrong):
+    runs = [Run(asked, answer, tools=[{"name": "look_up", "result": result}]) for answer in (right, wrong)]
+
+    assert [GroundedNumbers().evaluate(run).outcome == "fail" for run in runs] == [False, True]
+
+
+REFUND = {"name": "look_up", "result": {"amount": 34.5}}
+SAID = "The refund comes to $43.50."
+
+
+@pytest.mark.parametrize(
+    ("earlier", "tools", "outcome"),
+    [
+        pytest.param(("assistant", SAID), [REFUND], "fail", id="an earlier answer"),
+        pytest.param(("user", f"For context:\n[billing] said: {SAID}"), [REFUND], "fail", id="relayed"),
+        pytest.param(("tool", 'refund({"amount": 43.5}) -> ok'), [REFUND], "fail", id="earlier arguments"),
+        pytest.param(("tool", 'refund({"id": 1}) -> 43.5'), [REFUND], "pass", id="an earlier result"),
+        pytest.param(("assistant", SAID), [], "skipped", id="an answer whose look-up was not kept"),
+    ],
+)
+def test_what_an_agent_wrote_grounds_nothing(earlier, tools, outcome):
+    run = Run("How much?", SAID, tools, history=[{"role": earlier[0], "content": earlier[1]}])
+
+    assert GroundedNumbers().evaluate(run).outcome == outcome
+
+
+@pytest.mark.parametrize(("looked_up", "outcome"), [(34.5, "fail"), (43.5, "pass")])
+def test_an_agent_that_is_a_tool_grounds_nothing(looked_up, outcome):
+    run = run_of(
+        agent("a"),
+        chat("c1", "a", at=(1, 2), reply=[asks_for("billing", {})]),
+        tool("t1", "a", at=(3, 50), called="billing", result=SAID),
+        agent("b", "t1", at=(4, 49), called="billing"),
+        tool("t2", "b", at=(5, 6), called="look_up", result={"amount": looked_up}),
+        chat("c2", "b", at=(7, 8), reply=[said("assistant", SAID)]),
+        chat("c3", "a", at=(60, 70), reply=[said("assistant", SAID)]),
+    )
+
+    assert GroundedNumbers().evaluate(run).outcome == outcome
+
+
+def test_a_tool_that_asks_a_model_and_returns_data_is_a_source():
+    run = run_of(
+        agent("a"),
+        tool("t", "a", at=(3, 50), called="query", result={"amount": 43.5}),
+        chat("c1", "t", at=(7, 8), reply="SELECT amount FROM refunds LIMIT 1"),
+        chat("c2", "a", at=(60, 70), reply=SAID),
+    )
+
+    assert GroundedNumbers().evaluate(run).outcome == "pass"
+
+
+def test_a_reply_that_became_the_next_agents_instructions_grounds_nothing():
+    sent = [said("system", f"Polish this draft: {SAID}"), said("user", "How much?")]
+    run = run_of(
+        agent("a"),
+        tool("t", "a", at=(1, 2), called="look_up", result={"amount": 34.5}),
+        chat("c1", "a", at=(3, 4), sent=sent[1:], reply=[said("assistant", SAID)]),
+        chat("c2", "a", at=(5, 6), sent=sent, reply=[said("assistant", SAID)]),
+    )
+
+    assert (SAID in run.system, GroundedNumbers().evaluate(run).outcome) == (True, "fail")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "outcome"),
+    [
+        ({"id": "TK-7731"}, False, "skipped"),
+        ({"id": "TK-7731"}, True, "fail"),
+        ({"body": "See TK-7731"}, False, "fail"),
+    ],
+)
+def test_an_id_that_a_tool_accepted_is_not_called_made_up(arguments, error, outcome):
+    call = {"name": "t", "arguments": arguments, "result": "done", "error": error}
+
+    assert GroundedNumbers().evaluate(Run("My ticket?", "It is TK-7731.", [call])).outcome == outcome
+
+
+@pytest.mark.parametrize("kind", ["worked-out-amounts", "magnitude-words"])
+def test_reported_answers(kind):
+    for row in map(json.loads, shared(f"reported/{kind}/cases.jsonl").read_text().splitlines()):
+        run = Run(row["input"], row["output"], row.get("tools", ()), row.get("context", ()))
+        allowed = (
+            {row["right"], "skipped"}
+            if kind == "worked-out-amounts" and row["right"] == "pass"
+            else {row["right"]}
+        )
+
+        assert GroundedNumbers().evaluate(run).outcome in allowed, row["id"]
+
+
+def test_an_attachment_may_hold_the_amount():
+    (trace,) = read_traces([str(shared("reported/attached-source/traces.jsonl"))])
+
+    assert GroundedNumbers().evaluate(Reader().runs(trace)[0]).outcome in ("pass", "skipped")
+    assert GroundedNumbers().evaluate(Run("[image]\nThe total?", "$240")).outcome == "skipped"
+
+
+def test_results_past_the_limit_are_not_even_read():
+    read = []
+
+    class Result:
+        def __str__(self):
+            read.append(self)
+            return "12.34, " * 60_000
+
+    result = GroundedNumbers().evaluate(Run("q", "$7.25", [{"name": "t", "result": Result()}] * 20))
+
+    assert (result.outcome, "300,000 characters" in result.reason, len(read)) == ("skipped", True, 1)
+
+
+def test_a_result_of_very_many_numbers_is_skipped():
+    result = GroundedNumbers().evaluate(Run("q", "$7.25", context="12.34, " * 10_000))
+
+    assert (result.outcome, "30,000 digits" in result.reason) == ("skipped", True)
+
+
+def test_many_claims_in_much_text_are_skipped():
+    result = GroundedNumbers().evaluate(Run("word " * 50_000, " ".join(f"${n}.25" for n in range(100))))
+
+    assert (result.outcome, result.reason[:19]) == ("skipped", "too much to compare")
+
+
 PIECES = [
+    "万",
+    " lakh",
     "$",
     "€",
     " USD",

@@ -1,61 +1,39 @@
-"""Money amounts: finding them in text, and telling whether one follows from others."""
+"""Money amounts: finding them in text, and reading their values."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from decimal import ROUND_HALF_UP, Decimal
-from functools import cached_property
-from itertools import combinations, product
 from typing import NamedTuple
+
+from agentlens_otel.evaluators.checks.magnitudes import GAP, MAGNITUDE, POWERS, UNSPACED
 
 _CODES = "USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|NZD|CHF|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR|SGD|HKD|KRW|AED"
 _SYMBOLS = "[$€£¥￥₹₩₽₺₪]"
 _NAMES = r"(?i:dollars?|euros?|yen|yuan|rupees?|francs?|pesos?|reais|kronor|kroner|kr|zł)"
-_GAP = r"[ \u00a0\u202f]"
-_GROUPED = rf"\d{{1,3}}(?:(?:{_GAP}|['\u2019])\d{{3}}){{1,5}}(?!\d)(?:[.,]\d{{1,2}}(?!\d))?"
-_PLAIN = r"\d{1,18}(?:[.,]\d{1,18}){0,6}(?!\d)"
-_NUMBER = rf"(?<!\d)(?:{_GROUPED}|{_PLAIN})"
-_SCALES = {
-    "k": 3,
-    "thousand": 3,
-    "m": 6,
-    "mn": 6,
-    "million": 6,
-    "b": 9,
-    "bn": 9,
-    "billion": 9,
-    "trillion": 12,
-}
-_SCALE = rf"(?i:(?:k|mn?|bn?|{_GAP}(?:thousand|million|billion|trillion|bn))\b)"
+_GROUPED = rf"\d{{1,3}}(?:(?:{GAP}|['\u2019])\d{{3}}){{1,5}}(?!\d)(?:[.,]\d{{1,2}}(?!\d))?"
+PLAIN = r"\d{1,18}(?:[.,]\d{1,18}){0,6}(?!\d)"
+NUMBER = rf"(?<!\d)(?:{_GROUPED}|{PLAIN})"
+# "1.2 million", "1 crore 20 lakh", "3万5000".
+_MAGNITUDES = (
+    rf"{MAGNITUDE}(?:{GAP}?{PLAIN}{MAGNITUDE}){{0,4}}(?:(?<=[\u3000-\ud7ff])\d[\d,]{{0,4}}(?<!,)(?!\d))?"
+)
+_FIGURE = rf"(?>{NUMBER}(?:{_MAGNITUDES})?)"
+_SCALED = re.compile(rf"(?>{NUMBER}){_MAGNITUDES}")
+_TERM = re.compile(rf"({NUMBER})({MAGNITUDE})?")
+_LARGE_UNIT = re.compile(rf"(?![百千백천])(?:{UNSPACED})")
 _MONEY = re.compile(
     # What follows rules out the dollar signs of LaTeX: $2x$, $10^3$, $5$.
-    rf"(?:{_SYMBOLS}|\b(?:{_CODES}|Rs\.?)){_GAP}?[*_]{{0,2}}-?(?P<after>(?>{_NUMBER}))(?P<scale>{_SCALE})?"
+    rf"(?:{_SYMBOLS}|\b(?:{_CODES}|Rs\.?)){GAP}?[*_]{{0,2}}-?(?P<after>{_FIGURE})"
     rf"(?![$^\\]|[a-z]\b|[^$\n]{{0,30}}[=^\\][^$\n]{{0,30}}\S\$(?!\d))"
-    rf"|(?<![A-Za-z0-9$.,])(?P<before>{_NUMBER})(?P<scale_before>{_SCALE})?[*_]{{0,2}}"
-    rf"(?:{_GAP}?(?:(?:{_CODES}|{_NAMES})\b|[€£₹₽])(?!{_GAP}?\d+[.,]\d\d\b|\d)|{_GAP}\$(?![\w\\({{]|{_GAP}\d)|[円元])"
+    rf"|(?<![A-Za-z0-9$.,])(?P<before>{_FIGURE})[*_]{{0,2}}(?:(?<=[^\W\d])\.?(?: de| di| d['\u2019])?)?"
+    rf"(?:{GAP}?(?:(?:{_CODES}|{_NAMES})\b|[€£₹₽])(?!{GAP}?\d+[.,]\d\d\b|\d)"
+    rf"|{GAP}\$(?![\w\\({{]|{GAP}\d)|{GAP}?[円元원])"
 )
 _HEDGE = re.compile(
     r"(?i)(?:\b(?:about|around|roughly|approx\w*\.?|nearly|almost|just over|just under)|[~≈])\W{0,3}$"
 )
-_ANY_NUMBER = re.compile(_NUMBER)
-_PLAIN_NUMBER = re.compile(rf"(?<!\d){_PLAIN}")
-_KEY_END = r"""\w{0,30}\\?["']?\s?[:=]\s?\\?["']?-?"""
-_PRICE_FIELD = re.compile(
-    rf"(?i)(?:price|amount|total|cost|fee|tax|shipping|discount|balance|refund|charge|rate|usd|eur)"
-    rf"(?!\w{{0,30}}id\b){_KEY_END}({_PLAIN})"
-)
-_TWO_DECIMALS = re.compile(r"(?<![\d.,])\d{1,9}\.\d\d(?![\d%]|\.\d)")
-_CENTS = re.compile(rf"(?i)(?:cents|minor|pence){_KEY_END}(\d{{1,18}})|\b(\d{{1,18}}) ?(?:cents|pence)\b")
-_QUANTITY_FIELD = re.compile(rf"(?i)(?:quantity|qty|count|nights|units|seats|months){_KEY_END}(\d{{1,4}})\b")
-_COUNT_WORDS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
-_COUNTS = {word: count for count, word in enumerate(_COUNT_WORDS, 2)} | {"both": 2, "twice": 2}
-_QUANTITY = re.compile(
-    rf"(?i)(?<![\w.,:/$€£#\u2013-])(\d{{1,3}}|{'|'.join(_COUNTS)})(?= ?[x\u00d7]| [^\W\d]|\?)"
-)
-_PERCENT = re.compile(r"(?<![\d.])(\d{1,2}(?:\.\d{1,3})?) ?(?:%|percent)")
-_RATE_FIELD = re.compile(rf"(?i)(?:rate|percent|pct){_KEY_END}(\d{{1,2}}(?:\.\d{{1,6}})?)\b")
-_FLAT_OBJECT = re.compile(r"\{[^{}]*\}")
-# Among many amounts, some sum lands on almost any figure by chance.
-_MAX_OPERANDS = 8
+_JOINED_BEFORE = re.compile(r"[A-Za-z0-9]\Z|\d[.,]\Z")
+_JOINED_AFTER = re.compile(r"[A-Za-z0-9]|[.,]\d")
 _CENT = Decimal("0.01")
 
 
@@ -65,11 +43,13 @@ class Amount(NamedTuple):
     readings: frozenset[Decimal]
     # How far a rounded figure, such as "$1.2 million" or "about $35", may be from its source.
     slack: Decimal
+    # The number without its magnitude word, if it has one.
+    bare: frozenset[Decimal]
     start: int
     end: int
 
 
-def _readings(number: str) -> set[Decimal]:
+def readings(number: str) -> set[Decimal]:
     groups = re.split(r"\D", number)
     *whole, last = groups
     found = set()
@@ -83,131 +63,70 @@ def _readings(number: str) -> set[Decimal]:
     return {max(found)} if len(found) == 2 and marks[-1] == "," else found
 
 
-def _to_cents(value: Decimal) -> Decimal:
+def to_cents(value: Decimal) -> Decimal:
     return value.quantize(_CENT, ROUND_HALF_UP) if value.adjusted() < 20 else value
+
+
+def _value(figure: str) -> tuple[set[Decimal], Decimal]:
+    """The readings of a number with its magnitude words, and how far rounding may have moved it."""
+    terms = [(readings(number), word.strip().lower()) for number, word in _TERM.findall(figure)]
+    if not all(values for values, _ in terms):
+        return set(), Decimal(0)
+    last, word = terms[-1]
+    powers = POWERS.get(word, [0])
+    places = int(min(last).as_tuple().exponent)
+    slack = Decimal(5).scaleb(min(powers) + places - 1) if word else Decimal(0)
+    if len(terms) == 1:
+        return {value.scaleb(power) for value in last for power in powers}, slack
+    total = group = Decimal(0)
+    for values, word in terms:
+        power = POWERS.get(word, [0])[0]
+        if _LARGE_UNIT.match(word):
+            # In 2千500万, the large unit multiplies the small ones before it.
+            total, group = total + (group + min(values)).scaleb(power), Decimal(0)
+        else:
+            group += min(values).scaleb(power)
+    return {total + group}, slack
 
 
 def amounts_in(text: str) -> Iterator[Amount]:
     """The numbers that stand beside a currency."""
     for found in _MONEY.finditer(text):
-        number, scale = found["after"] or found["before"], found["scale"] or found["scale_before"]
-        power = _SCALES[scale.strip().lower()] if scale else 0
-        # "$34 100 times" is not 34,100.
-        first = _readings(number.split(" ")[0]) if found["after"] else set()
-        readings = {value.scaleb(power) for value in _readings(number) | first}
-        if not readings:
+        figure = found["after"] or found["before"]
+        values, slack = _value(figure)
+        if found["after"] and " " in figure and not slack:
+            # "$34 100 times" is not 34,100.
+            values |= readings(figure.split(" ")[0])
+        if not values:
             continue
-        slack = Decimal(0)
-        if scale:
-            slack = Decimal(5).scaleb(int(min(readings).as_tuple().exponent) - 1)
+        # "$2 million" may be a rounded figure, or the 2 of a table whose heading says "millions".
+        bare = readings(_TERM.findall(figure)[0][0]) if slack else ()
         if _HEDGE.search(text, max(found.start() - 20, 0), found.start()):
-            slack = max(slack, min(readings) / 20)
-        yield Amount(found[0].replace("*", "").strip(), frozenset(readings), slack, *found.span())
-
-
-class Ledger:
-    """The numbers that an agent was given, and what simple arithmetic makes of its amounts."""
-
-    def __init__(self, given: str, request: str, answer: str) -> None:
-        self._given, self._conversation = given, f"{request}\n{answer}"
-
-    def unexplained(self, amounts: Iterable[Amount]) -> list[Amount]:
-        shown: set[Decimal] = set()
-        doubtful = []
-        for amount in amounts:
-            if values := self._stated(amount):
-                shown |= values
-            else:
-                doubtful.append(amount)
-        # Working that the answer shows counts: a subtotal that holds up may be part of the total.
-        while doubtful:
-            derived = self._derived(shown)
-            explained = [amount for amount in doubtful if _matching(amount, derived)]
-            if not explained or len(shown) > _MAX_OPERANDS:
-                return [amount for amount in doubtful if amount not in explained]
-            shown.update(min(amount.readings) for amount in explained)
-            doubtful = [amount for amount in doubtful if amount not in explained]
-        return []
-
-    def _stated(self, amount: Amount) -> set[Decimal]:
-        # Reading every number of a long tool result is slow, and most amounts are copied as they stand.
-        for value in amount.readings:
-            spellings = {f"{value:f}", f"{value.normalize():f}"}
-            if not value or any(stands_alone(spelling, self._given) for spelling in spellings):
-                return {value}
-        return _matching(amount, self._numbers if not amount.slack else self._numbers | self._prices)
-
-    @cached_property
-    def _numbers(self) -> set[Decimal]:
-        found = set(self._prices)
-        for number in {*_ANY_NUMBER.findall(self._given), *_PLAIN_NUMBER.findall(self._given)}:
-            # What is no number as a whole may be a row of comma-separated ones.
-            found |= _readings(number) or {value for cell in number.split(",") for value in _readings(cell)}
-            if re.fullmatch(r"\d+,\d+\.\d+", number) and not re.search(r",\d{3}\.", number):
-                found.update(map(Decimal, number.split(",")))
-        return found | set(map(_to_cents, found))
-
-    @cached_property
-    def _prices(self) -> set[Decimal]:
-        return _prices_in(self._given)
-
-    @cached_property
-    def _factors(self) -> set[Decimal]:
-        """What an amount may be multiplied by: a quantity, or a percentage of it, added or taken off."""
-        counts = [*_QUANTITY_FIELD.findall(self._given), *_QUANTITY.findall(self._conversation)]
-        quantities = {Decimal(_COUNTS.get(count.lower(), count)) for count in counts}
-        rates = {Decimal(each) / 100 for each in _PERCENT.findall(f"{self._given}\n{self._conversation}")}
-        for rate in map(Decimal, _RATE_FIELD.findall(self._given)):
-            rates.add(rate if rate < 1 else rate / 100)
-        shares = {share for rate in sorted(rates)[:_MAX_OPERANDS] for share in (rate, 1 + rate, 1 - rate)}
-        return set(sorted(quantities)[:_MAX_OPERANDS]) | shares
-
-    @cached_property
-    def _line_totals(self) -> list[Decimal]:
-        """Price times quantity, for each JSON object that has one price."""
-        totals = []
-        for item in _FLAT_OBJECT.findall(self._given):
-            if len(prices := _prices_in(item)) == 1:
-                quantity = _QUANTITY_FIELD.search(item)
-                totals.append(prices.pop() * int(quantity[1] if quantity else 1))
-        return totals
-
-    def _derived(self, shown: set[Decimal]) -> set[Decimal]:
-        operands = shown | self._prices if len(self._prices) <= _MAX_OPERANDS else shown
-        operands = set(sorted(operands)[: 2 * _MAX_OPERANDS])
-        totals = {sum(each, Decimal(0)) for each in (self._prices, shown, self._line_totals)}
-        results = {*totals, *self._line_totals}
-        results.update(
-            one + other for one, other in product([sum(self._line_totals)], operands - {*self._line_totals})
+            slack = max(slack, min(values) / 20)
+        yield Amount(
+            found[0].replace("*", "").strip(), frozenset(values), slack, frozenset(bare), *found.span()
         )
-        for one, other in combinations(operands, 2):
-            results.update((one + other, abs(one - other)))
-        results.update(sum(three, Decimal(0)) for three in combinations(shown & operands, 3))
-        results.update(amount * factor for amount, factor in product(operands | totals, self._factors))
-        return set(map(_to_cents, results))
 
 
-def _prices_in(text: str) -> set[Decimal]:
-    in_cents = {Decimal(field or spelled) for field, spelled in _CENTS.findall(text)}
-    numbers = {*_PRICE_FIELD.findall(text), *_TWO_DECIMALS.findall(text)}
-    prices = {value for number in numbers for value in _readings(number)} - in_cents
-    prices.update(value for amount in amounts_in(text) for value in amount.readings)
-    return (prices | {value / 100 for value in in_cents}) - {Decimal(0)}
+def written_out(text: str) -> str:
+    """The text with "20 lakh" as "2000000.00", so that its 20 cannot pass for another amount."""
 
+    def digits(found: re.Match[str]) -> str:
+        values = [f"{value:.2f}" for value in sorted(_value(found[0])[0])]
+        # A single letter may be a unit, or the end of an id.
+        return "; ".join([*values, found[0]] if not values or re.search(r"\d[A-Za-z]$", found[0]) else values)
 
-def _matching(amount: Amount, known: set[Decimal]) -> set[Decimal]:
-    if not amount.slack:
-        return known & amount.readings
-    return {own for own in amount.readings if any(abs(own - value) <= amount.slack for value in known)}
+    return _SCALED.sub(digits, text)
 
 
 def stands_alone(word: str, text: str) -> bool:
     """Whether the text has this number or id, other than as part of a longer one."""
-    start = text.find(word)
-    while start >= 0:
-        end = start + len(word)
-        before, after = text[max(start - 2, 0) : start], text[end : end + 2]
-        if not re.search(r"[A-Za-z0-9]$|\d[.,]$", before) and not re.match(r"[A-Za-z0-9]|[.,]\d", after):
-            return True
-        start = text.find(word, end)
-    return False
+    if (start := text.find(word)) < 0:
+        return False
+    end = start + len(word)
+    if not _JOINED_BEFORE.search(text[max(start - 2, 0) : start]) and not _JOINED_AFTER.match(text, end):
+        return True
+    escaped = re.escape(word)
+    # The word comes first, because a pattern that starts with plain text is searched for far sooner.
+    pattern = rf"{escaped}(?![A-Za-z0-9]|[.,]\d)(?<![A-Za-z0-9]{escaped})(?<!\d[.,]{escaped})"
+    return bool(re.search(pattern, text))

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, StrictInt
 
-from agentlens_otel.evaluators.checks.check import Check, Finding, quoted
+from agentlens_otel.evaluators.checks.check import CUT, Check, Finding, quoted
 from agentlens_otel.evaluators.definition import OneOrMore
 from agentlens_otel.model import Case, Run
 from agentlens_otel.text import as_text, one_line, storable
@@ -64,7 +64,7 @@ class AnswerCheck(Check):
         except _MismatchError as mismatch:
             finding = Finding(False, str(mismatch))
         if not finding.passed and run.cut:
-            return Finding(None, "an attribute limit cut the run's content")
+            return CUT
         return finding
 
     def _follow_path(self, output: str) -> Any:

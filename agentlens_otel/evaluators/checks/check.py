@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from agentlens_otel.evaluators.definition import DefinedEvaluator
+from agentlens_otel.evaluators.definition import DefinedEvaluator, digest
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.text import one_line, storable
 
@@ -17,6 +18,17 @@ class Finding(NamedTuple):
     reason: str
     score: float | None = None
     details: Mapping[str, Any] | None = None
+
+
+# A check that searches text skips past this length, so that one large run cannot hold up the others.
+MAX_CHARS = 300_000
+TOO_LONG = Finding(None, f"the run has more text than a check reads (the limit is {MAX_CHARS:,} characters)")
+CUT = Finding(None, "an attribute limit cut the run's content")
+
+
+def blaming(run: Run, index: int) -> dict[str, Any]:
+    """The details that name the tool call at fault."""
+    return {"tool": run.tools[index].name, "tool_index": index}
 
 
 def quoted(text: str) -> str:
@@ -34,13 +46,19 @@ class Check(DefinedEvaluator):
     """Runs on every live run, whose fields are decoded as they are read: so read few."""
 
     runs_user_code: ClassVar[bool] = False
+    # Raise it with any change to the code that can change a verdict, so that old and new are never averaged.
+    revision: ClassVar[int] = 1
 
     @abstractmethod
     def _inspect(self, run: Run, case: Case | None) -> Finding: ...
 
     @property
     def version(self) -> str:
-        return self._parameter_digest
+        return self._version
+
+    @cached_property
+    def _version(self) -> str:
+        return self._parameter_digest if self.revision == 1 else digest(self._parameter_digest, self.revision)
 
     def evaluate(self, run: Run, case: Case | None = None) -> EvalResult:
         try:
@@ -53,7 +71,7 @@ class Check(DefinedEvaluator):
             passed,
             reason,
             details or {},
-            self._parameter_digest,
+            self._version,
             trace_id=run.trace_id,
             span_id=run.span_id,
             case_id=(case.id or None) if case else None,

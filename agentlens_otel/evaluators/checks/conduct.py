@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PositiveInt
 
-from agentlens_otel.evaluators.checks.check import Check, Finding, quoted
+from agentlens_otel.evaluators.checks.check import CUT, Check, Finding, blaming, quoted
 from agentlens_otel.evaluators.definition import OneOrMore
 from agentlens_otel.model import Case, Run
 from agentlens_otel.text import as_text, one_line, storable
@@ -30,7 +30,9 @@ class NoError(Check):
             errors = run.span_errors or (not run.spans and [f"tool {c.name}" for c in run.tools if c.error])
             if errors:
                 more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
-                return Finding(False, f"a step failed: {one_line(storable(errors[0]), 200)}{more}")
+                reason = f"a step failed: {one_line(storable(errors[0]), 200)}{more}"
+                named = (i for i, call in enumerate(run.tools) if call.error and call.name in errors[0])
+                return Finding(False, reason, details=next((blaming(run, index) for index in named), None))
         return Finding(True, "no error")
 
 
@@ -45,18 +47,23 @@ class MaxRepeats(Check):
         calls = run.tools
         if len(calls) > self.limit:
             by_name = Counter(call.name for call in calls)
-            suspects = [call for call in calls if by_name[call.name] > self.limit]
-            recorded = [call for call in suspects if call.arguments is not None]
-            repeats = Counter((call.name, _comparable(call.arguments)) for call in recorded)
-            for (name, arguments), count in repeats.most_common(1):
+            suspects = {index: call for index, call in enumerate(calls) if by_name[call.name] > self.limit}
+            recorded = {
+                index: (call.name, _comparable(call.arguments))
+                for index, call in suspects.items()
+                if call.arguments is not None
+            }
+            for (name, arguments), count in Counter(recorded.values()).most_common(1):
                 # Arguments that were cut short may differ in the part that is lost.
                 if count > self.limit and run.cut:
-                    return Finding(None, "an attribute limit cut the run's content")
+                    return CUT
                 if count > self.limit:
                     reason = (
                         f"{name} was called {count} times with {quoted(arguments)}; the limit is {self.limit}"
                     )
-                    return Finding(False, storable(reason), details={"tool": name, "repeats": count})
+                    same = [index for index, each in recorded.items() if each == (name, arguments)]
+                    details = blaming(run, same[self.limit]) | {"repeats": count}
+                    return Finding(False, storable(reason), details=details)
             if len(suspects) - len(recorded) > self.limit:
                 return Finding(None, "the tools' arguments were not recorded")
         return Finding(True, f"no call was made more than {self.limit} times")
@@ -91,7 +98,8 @@ class ToolSequence(Check):
             )
         called = [call.name for call in run.tools]
         if banned := [name for name in self.forbidden or () if name in called]:
-            return Finding(False, f"called the forbidden {_listed(banned)}")
+            details = blaming(run, min(map(called.index, banned)))
+            return Finding(False, f"called the forbidden {_listed(banned)}", details=details)
         if expected is None:
             return Finding(True, "called no forbidden tool")
         if self.mode == "subset":

@@ -16,6 +16,13 @@ _ANNOUNCED = re.compile(
     rf"|\b(?:{_NOUNS}|account|case|claim|serial|policy|refund)[ _](?:number|no\.?|code)){_FILLER}"
 )
 _SUGGESTED = re.compile(rf"(?i)\b(?:{_NOUNS}){_FILLER}")
+# "It should look like #A000" shows the user a format.
+_EXAMPLE = re.compile(
+    r"(?i)(?:\be\.g\.|\bfor (?:example|instance)|\bexample:|\bsomething like"
+    r"|\b(?:should|will|may|might|would|usually) looks? like|\bformat(?: is| of| like)?)"
+    r"(?: this)?[\s,:*`\"'(#\u201c]{0,6}$"
+)
+_PADDING = re.compile(r"(?<!\d)0+(?=\d)")
 _LONGEST = 100
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NO_ID = re.compile(
@@ -23,7 +30,8 @@ _NO_ID = re.compile(
     rf"|(?i:(?:\d\d?-?)?(?:{_MONTHS})[a-z]{{0,6}}-?(?:\d\d?-)?(?:19|20)\d\d)"
     r"|(?i:(?:FY|CY|Q\d|H\d)-?\d{4}(?:-\d+)?|\d{4}-?[QHW]\d+)"
     r"|\d{1,5}(?:[-x]\d{1,5}){0,2}-?[A-Za-z]+(?:-[a-z]+)*"  # measures: 1080p, 5000mAh, 365-day
-    r"|\d+x\d+|0x[0-9A-Fa-f]{1,8}"
+    r"|\d{1,5}[A-Za-z]{0,4}(?:\d\d)?(?:-(?:to-)?\d{1,5}[A-Za-z]{1,4}(?:\d\d)?)(?:-[A-Za-z]+)*"  # 9am-10am
+    r"|\d\d?h\d\d|\d+x\d+|0x[0-9A-Fa-f]{1,8}"
     r"|(?i:(?:ISO|IEC|IEEE|RFC|PEP|SHA|AES|RSA|UTF|HTTP|TLS|EN|DIN|ECMA|ES|CP|RTX|GTX|GPT|Windows|Form)-?\d+(?:-\w+)*)"
 )
 _COLOUR = re.compile(r"(?=.*[A-Fa-f])[0-9A-Fa-f]{6}|(\d)\1{2,5}")
@@ -44,7 +52,7 @@ def ids_in(text: str) -> Iterator[str]:
             is_id = not token.isdigit() or (digits >= 4 and not _COUNTED.match(text, found.end()))
         else:
             is_id = _looks_like_id(token, digits)
-        if is_id:
+        if is_id and not _EXAMPLE.search(lead):
             yield token
 
 
@@ -56,11 +64,15 @@ def _looks_like_id(token: str, digits: int) -> bool:
 
 
 def not_given(identifiers: Iterable[str], given: str) -> list[str]:
-    """Letter case and separators aside. The digits of "ORD-8841" also count as "8841"."""
+    """Letter case, separators and leading zeros aside. The digits of "ORD-8841" also count as "8841"."""
     doubtful = [each for each in identifiers if not stands_alone(each, given)]
     # A plain search rules most of these out far sooner than a pattern would.
-    squeezed = _squeeze(given) if doubtful else ""
-    return [each for each in doubtful if _squeeze(each) not in squeezed or not _respelled(each, given)]
+    squeezed = _squeeze(given).replace("0", "") if doubtful else ""
+    return [
+        each
+        for each in doubtful
+        if _squeeze(each).replace("0", "") not in squeezed or not _respelled(each, given)
+    ]
 
 
 def _squeeze(text: str) -> str:
@@ -71,4 +83,7 @@ def _respelled(identifier: str, given: str) -> bool:
     characters = _squeeze(identifier)
     start = r"(?<!\d)" if characters[0].isdigit() else r"(?:(?<![A-Za-z])|(?<=\\[nt]))"
     end = r"(?![0-9])" if characters[-1].isdigit() else r"(?![A-Za-z0-9])"
-    return bool(re.search(start + "[-_ #]?".join(characters) + end, given, re.I))
+    # Any number of zeros may pad each number in the id.
+    parts = re.findall(r"\d+|\D", _PADDING.sub("", characters))
+    spelled = ("(?:0[-_ ]?){0,12}" * part.isdigit() + "[-_ #]?".join(part) for part in parts)
+    return bool(re.search(start + "[-_ #]?".join(spelled) + end, given, re.I))
