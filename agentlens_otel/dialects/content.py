@@ -1,17 +1,17 @@
 """What was asked, done and answered in one run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from agentlens_otel.dialects.conversation import Conversation, conversation_of, without_task_wrapper
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
 from agentlens_otel.dialects.dialect import Field, Role
 from agentlens_otel.dialects.late_calls import stands_alone, without_remarks
-from agentlens_otel.dialects.limits import length_limit, marked
-from agentlens_otel.dialects.messages import Call, Turn, read_turns, text_of
-from agentlens_otel.dialects.model_calls import ModelCall, finish_reason, found, last_call, main_calls
+from agentlens_otel.dialects.limits import length_limit, marked, marked_call
+from agentlens_otel.dialects.messages import read_turns
+from agentlens_otel.dialects.model_calls import ModelCall, finish_reason, last_call, main_calls
 from agentlens_otel.dialects.once import once
+from agentlens_otel.dialects.parts import text_of
 from agentlens_otel.dialects.payloads import (
     answer_in,
     final_text,
@@ -35,12 +35,14 @@ from agentlens_otel.dialects.tool_calls import (
     real_tools,
     submitted_answer,
 )
-from agentlens_otel.dialects.view import SpanView, tolerantly
+from agentlens_otel.dialects.turns import Call, Turn
+from agentlens_otel.dialects.view import SpanView, found, tolerantly
 from agentlens_otel.model import Message
 from agentlens_otel.text import as_text
 
 _LOST_NOTE = "[part of this run was cut by an attribute limit]"
 _MAX_AGENTS_READ = 8
+_MAX_LATE_CALLS = 6
 _NO_CONVERSATION = Conversation([])
 # A text and where it came from.
 Sourced = tuple[str, str]
@@ -67,8 +69,9 @@ class Content:
         answer = marked(self._noting("output", tolerantly(self._answer)), limit)
         system = marked(self._noting("system", tolerantly(self._system)), limit)
         tools = tolerantly(lambda: real_tools(self._tool_calls[: -1 if self._returned else None])) or ()
-        tools = tuple(replace(tool, result=marked(tool.result, limit)) for tool in tools) if limit else tools
-        context = tuple(marked(passage, limit) for passage in tolerantly(lambda: self._context) or ())
+        tools = tuple(marked_call(tool, limit) for tool in tools) if limit else tools
+        passages = [*(tolerantly(lambda: self._context) or ()), *(tolerantly(self._attachments) or ())]
+        context = tuple(marked(passage, limit) for passage in dict.fromkeys(passages))
         history = tuple(Message(m.role, marked(m.content, limit)) for m in tolerantly(self._history) or ())
         shown = (request, answer, system, context, history, [(tool.arguments, tool.result) for tool in tools])
         cut = CUT_MARK in str(tolerantly(str, shown))
@@ -127,7 +130,27 @@ class Content:
 
     @once
     def answering_call(self) -> ModelCall:
-        return last_call(without_remarks(main_calls(self._calls), self._messages))
+        """The call whose reply the agent returned. Only where it recorded none are the words a guide."""
+        calls = main_calls(self._calls)
+        if len(calls) > 1:
+            replies = [
+                (call, final_text(self._messages(call, "output").turns)) for call in calls[-_MAX_LATE_CALLS:]
+            ]
+            if any(reply for _, reply in replies[:-1]) and (stated := self._stated_answer(None)):
+                for call, reply in reversed(replies):
+                    if reply and reply.strip() == stated[0].strip():
+                        return call
+        return last_call(without_remarks(calls, self._messages))
+
+    @once
+    def _closing(self) -> list[SpanView]:
+        return sorted(self._heads, key=lambda head: head.span.end_ns)[-1:]
+
+    def _stated_answer(self, reply: str | None, agents: Sequence[SpanView] = ()) -> Sourced | None:
+        def declared(value: Any) -> str | None:
+            return None if reply and is_cut_json(value) else answer_in(unwrap_call(value), reply)
+
+        return found(agents or self._closing, "output", declared)
 
     @once
     def _opening(self) -> Conversation:
@@ -200,12 +223,7 @@ class Content:
         replied = self._messages(self.answering_call, "output")
         reply = final_text(replied.turns)
         reply = None if reply and is_python_object(reply) else reply
-        closing = sorted(self._heads, key=lambda head: head.span.end_ns)[-1:]
-
-        def declared(value: Any) -> str | None:
-            return None if reply and is_cut_json(value) else answer_in(unwrap_call(value), reply)
-
-        if stated := found(closing, "output", declared):
+        if stated := self._stated_answer(reply):
             return stated
         if submitted := self._returned or submitted_answer(self._tool_calls):
             return submitted, f"the arguments of {self._tool_calls[-1].name}"
@@ -213,9 +231,9 @@ class Content:
             return reply, replied.origin
         if not replied.turns and not any(view in self._endings.failures for view in self.answering_call):
             inner = sorted(self._agents, key=lambda view: -view.span.end_ns)[:3]
-            if stated := found(inner, "output", declared):
+            if stated := self._stated_answer(reply, inner):
                 return stated
-        return found(closing, "output", _whole_structure)
+        return found(self._closing, "output", _whole_structure)
 
     @once
     def _returned(self) -> str | None:
@@ -241,6 +259,12 @@ class Content:
             return self._opening.history()
         stated = found(self._heads[:1], "input", lambda value: read_turns(unwrap_call(value), "user") or None)
         return Conversation(*stated).history() if stated else []
+
+    def _attachments(self) -> list[str]:
+        texts = [text for turn in self._opening.turns for text in turn.attachments]
+        if texts:
+            self.origins.setdefault("context", self._opening.origin)
+        return texts
 
     @once
     def _context(self) -> list[str]:

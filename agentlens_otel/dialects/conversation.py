@@ -1,14 +1,16 @@
 """The messages of one model call, split at the user's current request."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
 from agentlens_otel.dialects.dialect import Field
-from agentlens_otel.dialects.messages import Turn, read_model_turns
+from agentlens_otel.dialects.messages import read_model_turns, with_answer_apart
+from agentlens_otel.dialects.model_calls import finish_reason
 from agentlens_otel.dialects.tool_calls import answered_calls
+from agentlens_otel.dialects.turns import Turn
 from agentlens_otel.dialects.view import SpanView, tolerantly
 from agentlens_otel.model import Message
 from agentlens_otel.text import as_text
@@ -20,6 +22,9 @@ _NOT_THE_USER = re.compile(
     re.DOTALL,
 )
 _MESSAGE_HOLDERS = frozenset({"messages", "contents", "input", "inputs", "prompt", "args", "kwargs"})
+# The SDKs keep this many attributes of a span by default, and a flattened message takes two or more.
+_ATTRIBUTE_LIMIT = 128
+_MANY_MESSAGES = 8
 _TASK_WRAPPER = re.compile(
     r"\s*(?:New task:|Current Task:)\s*(.*?)(?:\n\nThis is the expected criteria.*)?$", re.DOTALL
 )
@@ -31,6 +36,8 @@ class Conversation:
     origin: str = ""
     # The attribute value that the turns were read from.
     recorded: Any = None
+    # A limit on the number of attributes may have dropped the last messages.
+    lost_its_end: bool = False
 
     def request_index(self) -> int | None:
         said = [
@@ -46,12 +53,14 @@ class Conversation:
         if index is None:
             return ""
         text = self.turns[index].text
-        return text if text.endswith(CUT_MARK) or not self._stops_short() else ""
+        # A cut in the only message so far is most likely a cut in a long request.
+        is_first = not any(turn.role == "assistant" for turn in self.turns[:index])
+        return text if (is_first and text.endswith(CUT_MARK)) or not self._stops_short() else ""
 
     def _stops_short(self) -> bool:
         """A request may also be cut after its messages, in the tool definitions."""
         if not is_cut_json(self.recorded):
-            return False
+            return self.lost_its_end
         kept = decode(self.recorded)
         return not isinstance(kept, dict) or next(reversed(kept), "") in _MESSAGE_HOLDERS
 
@@ -95,10 +104,36 @@ class Conversation:
 def conversation_of(call: Sequence[SpanView], field: Field) -> Conversation:
     role = "user" if field == "input" else "assistant"
     for view in call:
-        for value, label in view.values(field):
-            if turns := tolerantly(read_model_turns, value, role):
-                return Conversation(turns, view.origin(label), value)
+        recorded = _recorded(view, field, role)
+        if (first := next(recorded, None)) is None:
+            continue
+        if field == "output" and first.turns[-1].calls and first.turns[-1].text:
+            return replace(first, turns=with_answer_apart(first.turns, finish_reason(call)))
+        if field == "input" and (
+            view.span.dropped_attributes or len(view.span.attributes) == _ATTRIBUTE_LIMIT
+        ):
+            return _most_complete(view, first, recorded)
+        return first
     return Conversation([])
+
+
+def _recorded(view: SpanView, field: Field, role: str) -> Iterator[Conversation]:
+    for value, label in view.values(field):
+        if turns := tolerantly(read_model_turns, value, role):
+            yield Conversation(turns, view.origin(label), value)
+
+
+def _most_complete(view: SpanView, first: Conversation, others: Iterable[Conversation]) -> Conversation:
+    """Messages flattened to an attribute each are the ones that a limit on the count drops."""
+    if isinstance(first.recorded, str):
+        return first
+    whole = next((each for each in others if len(each.turns) >= len(first.turns)), None)
+    if whole is not None:
+        return whole
+    # The flattened reply is written after the request. Where it is missing, so may the request's end be.
+    has_reply = any(not isinstance(value, str) for value, _ in view.values("output"))
+    is_doubtful = view.span.dropped_attributes > 0 and len(first.turns) >= _MANY_MESSAGES and not has_reply
+    return replace(first, lost_its_end=is_doubtful)
 
 
 def without_task_wrapper(prompt: str) -> str:

@@ -41,6 +41,8 @@ Field = Literal[
     "paused",
     "input_tokens",
     "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
     "usage",
     "cost",
 ]

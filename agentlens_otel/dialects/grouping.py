@@ -9,7 +9,8 @@ from agentlens_otel.dialects.content import Content
 from agentlens_otel.dialects.conversation import conversation_of
 from agentlens_otel.dialects.dialect import Role
 from agentlens_otel.dialects.late_calls import is_remark
-from agentlens_otel.dialects.model_calls import last_call, model_calls, tokens
+from agentlens_otel.dialects.model_calls import last_call, model_calls
+from agentlens_otel.dialects.usage import tokens
 from agentlens_otel.dialects.view import SpanView, tolerantly
 
 _ENCLOSING = (Role.MODEL, Role.TOOL, Role.GUARD)

@@ -1,8 +1,8 @@
 """How a late model call relates to earlier ones: it goes on from them, remarks on them, or stands alone.
 
-A remark is a title, a safety verdict or suggested follow-ups. By its shape it is like the last step of a
-pipeline, which does give the answer. So it must also quote the exchange, and either ask for one of these
-things or reply with a bare verdict.
+A remark is a title, a memory, a safety verdict or follow-ups. By its shape it is like the last step of a
+pipeline, which does give the answer. So it must also quote the exchange, and show what it is for:
+by its instructions, by its name in the code, or by the form of its reply.
 """
 
 import re
@@ -11,9 +11,11 @@ from collections.abc import Callable, Sequence
 from agentlens_otel.dialects.conversation import Conversation
 from agentlens_otel.dialects.decoding import decode
 from agentlens_otel.dialects.dialect import Field
-from agentlens_otel.dialects.messages import Turn, text_of
 from agentlens_otel.dialects.model_calls import ModelCall
+from agentlens_otel.dialects.parts import text_of
 from agentlens_otel.dialects.payloads import final_text
+from agentlens_otel.dialects.turns import Turn
+from agentlens_otel.dialects.view import SpanView
 
 Messages = Callable[[ModelCall, Field], Conversation]
 
@@ -33,6 +35,25 @@ _VERDICT = re.compile(
     r'|\s*\{[^{}]*"(?:is_)?(?:(?:un)?safe|flagged|toxic|tripwire_triggered)"\s*:\s*(?:true|false)',
     re.IGNORECASE,
 )
+# Names in code are English whatever the language of the prompts.
+_NAMED_AS_A_REMARK = re.compile(
+    r"(?<![a-z])(?:titler?\b(?![ _-]?(?:search|lookup))|(?:generate|gen|create|make|auto|chat|thread)[ _.-]?title"
+    r"|title[ _.-]?gen|(?:update|save|store|write|add|extract)[ _.-]?(?:memor|facts)"
+    r"|memory[ _.-]?(?:update|extract|operation|writ))",
+    re.IGNORECASE,
+)
+_SPEAKERS = (
+    "user|human|customer|usuario|usuário|utilisateur|utente|benutzer|nutzer|пользователь|用户|ユーザー|사용자",
+    "assistant|ai|bot|asistente|assistente|assistent|ассистент|助手|アシスタント|어시스턴트",
+)
+_LABELS = [
+    re.compile(rf"(?:^|\W)(?:{names})\W{{1,8}}(?:content\W{{1,8}})?\Z", re.IGNORECASE) for names in _SPEAKERS
+]
+_ENDS_A_SENTENCE = re.compile(r"[.!?。\uff01\uff1f؟।]\W*\Z")
+_TITLE = re.compile(r"(?:\S+ ){1,7}\S+|[\u3040-\u9fff]{4,20}")
+_NOTES = re.compile(r"\s*(?:[-*•] |[\[{]|```json)")
+_MAX_TITLE_CHARS = 60
+_MAX_NAMED_ANCESTORS = 4
 
 
 def without_remarks(calls: Sequence[ModelCall], messages: Messages) -> Sequence[ModelCall]:
@@ -64,7 +85,51 @@ def is_remark(call: ModelCall, answering: ModelCall, messages: Messages) -> bool
     told = [*(turn.text for turn in sent), *(text_of(decode(view.get("system"))) for view in call)]
     asks = any(_ASKS_FOR_A_REMARK.search(text[:_INSTRUCTION_CHARS]) for text in told)
     # Before the answer, a router's label or a guard's verdict is a single word.
-    return asks and (quotes_answer or quotes_request) and len(answer.split()) > 1
+    is_sentence = bool(_ENDS_A_SENTENCE.search(answer[-20:]))
+    if not (quotes_answer or quotes_request) or not (is_sentence or len(answer.split()) > 1):
+        return False
+    if asks or _is_named_as_a_remark(call[0], answering[0]):
+        return True
+    other_model = call[-1].get("model") != answering[-1].get("model")
+    is_title = is_sentence and _is_title(reply.strip(), answer)
+    if _is_transcript(sent, request, answer):
+        return is_title or other_model or bool(_NOTES.match(reply))
+    return is_title and quotes_request and (quotes_answer or other_model)
+
+
+def _is_named_as_a_remark(view: SpanView, answering: SpanView) -> bool:
+    """Only the spans that are not also around the answer count."""
+    own = set(_upwards(view)) - set(_upwards(answering))
+    return any(_NAMED_AS_A_REMARK.search(f"{each.span.name} {each.get('agent') or ''}") for each in own)
+
+
+def _upwards(view: SpanView) -> list[SpanView]:
+    views = [view]
+    while len(views) < _MAX_NAMED_ANCESTORS and (parent := views[-1].parent):
+        views.append(parent)
+    return views
+
+
+def _is_title(reply: str, answer: str) -> bool:
+    """A few words that are no sentence, no figure and no extract of the answer."""
+    return (
+        len(reply) <= _MAX_TITLE_CHARS
+        and _TITLE.fullmatch(reply) is not None
+        and not _ENDS_A_SENTENCE.search(reply)
+        and not _NOTES.match(reply)
+        and not any(map(str.isdigit, reply))
+        and reply.casefold() not in answer.casefold()
+    )
+
+
+def _is_transcript(sent: Sequence[Turn], request: str, answer: str) -> bool:
+    """Whether the exchange is quoted as a finished one, with its speakers."""
+    text = "\n".join(turn.text for turn in sent)
+    starts = [text.rfind(said[:_QUOTED_CHARS]) if said else -1 for said in (request, answer)]
+    return all(
+        start > 0 and label.search(text[max(0, start - 40) : start])
+        for label, start in zip(_LABELS, starts, strict=True)
+    )
 
 
 def stands_alone(call: ModelCall, calls: Sequence[ModelCall], messages: Messages) -> bool:

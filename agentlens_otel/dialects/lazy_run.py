@@ -12,15 +12,13 @@ from agentlens_otel.dialects.dialect import Role
 from agentlens_otel.dialects.grouping import Group, agent_name
 from agentlens_otel.dialects.model_calls import (
     ModelCall,
-    cost,
-    found,
     last_call,
     model_calls,
     model_name,
-    tokens,
 )
 from agentlens_otel.dialects.stops import endings
-from agentlens_otel.dialects.view import SpanView, tolerantly
+from agentlens_otel.dialects.usage import cost, tokens
+from agentlens_otel.dialects.view import SpanView, found, tolerantly
 from agentlens_otel.model import Run
 
 # Keeps the many runs under one deep chain linear.

@@ -1,10 +1,12 @@
 """Noticing what an attribute length limit cut. The trace does not say; the lengths give it away."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from agentlens_otel.dialects.decoding import CUT_MARK, is_cut_json
+from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
 from agentlens_otel.dialects.view import SpanView
+from agentlens_otel.model import ToolCall
 
 # Below this, values of equal length are ids.
 _SHORTEST_LIKELY_LIMIT = 100
@@ -30,6 +32,13 @@ def marked(value: Any, limit: int | None) -> Any:
     if value.endswith("\ufffd") or (limit and limit in (len(value), _javascript_length(value))):
         return value.rstrip("\ufffd") + CUT_MARK
     return value
+
+
+def marked_call(call: ToolCall, limit: int) -> ToolCall:
+    """Arguments that fill the limit were broken by it, not by the model."""
+    is_cut = marked(call.arguments, limit) != call.arguments
+    arguments = decode(call.arguments) if is_cut else call.arguments
+    return replace(call, arguments=marked(arguments, limit), result=marked(call.result, limit))
 
 
 def _javascript_length(text: str) -> int:

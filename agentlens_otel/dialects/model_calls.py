@@ -1,25 +1,20 @@
 """Real model calls, each counted once however many spans recorded it, and what they used."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from agentlens_otel.dialects.decoding import decode, dig, first_of
-from agentlens_otel.dialects.dialect import Field, Role
-from agentlens_otel.dialects.view import SpanView, tolerantly
+from agentlens_otel.dialects.dialect import Role
+from agentlens_otel.dialects.usage import tokens
+from agentlens_otel.dialects.view import SpanView, found
 
 # The spans that recorded one call.
 ModelCall = list[SpanView]
-T = TypeVar("T")
 
 # A second record of a call starts right after the first, so only that many neighbours are compared.
 _NEIGHBOURS = 16
-_USAGE_KEYS = {
-    "input_tokens": ("input_tokens", "prompt_tokens", "input", "inputTokens", "promptTokens"),
-    "output_tokens": ("output_tokens", "completion_tokens", "output", "outputTokens", "completionTokens"),
-}
 _SNAPSHOT_DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|20\d{6})$")
 
 
@@ -89,35 +84,9 @@ def _same(earlier: ModelCall, later: ModelCall) -> bool:
     )
 
 
-def found(views: Sequence[SpanView], field: Field, read: Callable[[Any], T | None]) -> tuple[T, str] | None:
-    """The first value of a field that `read` makes something of, and where it came from."""
-    for view in views:
-        for value, label in view.values(field):
-            if (result := tolerantly(read, value)) is not None:
-                return result, view.origin(label)
-    return None
-
-
-def tokens(call: Sequence[SpanView], field: Field) -> int | None:
-    count = found(call, field, _amount) or found(
-        call, "usage", lambda usage: _amount(first_of(decode(usage), *_USAGE_KEYS[field]))
-    )
-    return int(count[0]) if count else None
-
-
 def finish_reason(call: Sequence[SpanView]) -> str | None:
     stated = found(call, "finish_reason", lambda value: dig(decode(value), 0) or value)
     return str(stated[0]).lower() if stated else None
-
-
-def cost(call: Sequence[SpanView]) -> float | None:
-    paid = found(call, "cost", lambda value: _amount(dig(decode(value), "total") or value))
-    return paid[0] if paid else None
-
-
-def _amount(value: Any) -> float | None:
-    number = float(value)
-    return number if math.isfinite(number) and 0 <= number < 1e12 else None
 
 
 def model_name(value: Any) -> str | None:

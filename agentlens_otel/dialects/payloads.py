@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlens_otel.dialects.decoding import decode, dig, first_of, is_blank
-from agentlens_otel.dialects.messages import Turn, read_turns, result_value
+from agentlens_otel.dialects.messages import read_turns
+from agentlens_otel.dialects.parts import result_value
+from agentlens_otel.dialects.reply_text import streamed_text, without_thinking
+from agentlens_otel.dialects.turns import Turn
 from agentlens_otel.text import as_text
 
 _REQUEST_KEYS = (
@@ -70,8 +73,11 @@ def request_in(value: Any, prompt: str) -> str | None:
 
 def answer_in(value: Any, reply: str | None) -> str | None:
     """The answer in a return value. `reply`, the model's last word, settles doubts."""
+    if value != reply and (streamed := streamed_text(value)) is not None:
+        return None if reply else without_thinking(streamed) or None
     if isinstance(value, str):
-        return None if is_blank(value) or is_python_object(value) else value
+        text = without_thinking(value)
+        return None if is_blank(text) or is_python_object(text) else text
     if reply and decode(reply) == value:
         return reply
     if turns := read_turns(value, "assistant"):
@@ -135,6 +141,11 @@ def tool_outcome(value: Any) -> tuple[Any, bool]:
 
 def structured_text(value: Any) -> str | None:
     """A payload that holds no recognisable text, as it stands."""
-    if is_blank(value) or isinstance(value, str) or read_turns(value, "user"):
+    if (
+        is_blank(value)
+        or isinstance(value, str)
+        or read_turns(value, "user")
+        or streamed_text(value) is not None
+    ):
         return None
     return as_text(value)

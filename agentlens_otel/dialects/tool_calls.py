@@ -7,13 +7,15 @@ from typing import Any
 
 import orjson
 
-from agentlens_otel.dialects.decoding import decode
+from agentlens_otel.dialects.decoding import decode, is_cut_json
 from agentlens_otel.dialects.dialect import Field, Role
-from agentlens_otel.dialects.messages import Call, Turn, read_turns
-from agentlens_otel.dialects.model_calls import found
+from agentlens_otel.dialects.messages import read_turns
 from agentlens_otel.dialects.payloads import tool_outcome, unwrap_call
+from agentlens_otel.dialects.repeated_tools import same_calls
 from agentlens_otel.dialects.stops import Endings
-from agentlens_otel.dialects.view import SpanView
+from agentlens_otel.dialects.tool_parts import is_malformed
+from agentlens_otel.dialects.turns import Call, Turn
+from agentlens_otel.dialects.view import SpanView, found
 from agentlens_otel.model import ToolCall
 from agentlens_otel.text import as_text
 
@@ -122,7 +124,10 @@ def add_executed(requested: list[Call], executed: list[Call]) -> list[Call]:
     pairs, unasked = _match(requested, executed, (_id_and_name, _name_and_arguments, _id, _name))
     for call, ran in pairs:
         call.name = ran.name
-        if not isinstance(call.arguments, dict) and ran.arguments is not None:
+        # Some instrumentations record good arguments as a Python literal, which the tool's span shows up.
+        is_literal = not ran.failed and str(ran.arguments) == call.arguments
+        is_mistake = is_malformed(call.arguments) and not is_literal
+        if not isinstance(call.arguments, dict) and ran.arguments is not None and not is_mistake:
             call.arguments = ran.arguments
         call.result = call.result if ran.result is None else ran.result
         call.failed = bool(call.failed or ran.failed)
@@ -137,24 +142,15 @@ def add_executed(requested: list[Call], executed: list[Call]) -> list[Call]:
 
 def executed_calls(views: Iterable[SpanView], ended: Endings) -> list[Call]:
     """One call for each tool span, or for several that a client and a server wrote about the same call."""
-    calls: list[Call] = []
-    by_view: dict[SpanView | None, Call] = {}
-    busy_until = 0
-    for view in views:
-        if view.role is not Role.TOOL:
-            continue
-        call = by_view[view] = _executed(view, ended)
-        same = by_view.get(view.within)
-        if same is None and calls and call.id and _id_and_name(call) == _id_and_name(calls[-1]):
-            same = calls[-1] if call.arguments == calls[-1].arguments and call.time_ns < busy_until else None
-        busy_until = view.span.end_ns
-        if same is None or same.name != call.name:
-            calls.append(call)
-            continue
-        by_view[view] = same
-        same.arguments = call.arguments if same.arguments is None else same.arguments
-        same.result = call.result if same.result is None else same.result
-        same.failed = same.failed or call.failed
+    by_view = {view: _executed(view, ended) for view in views if view.role is Role.TOOL}
+    calls = []
+    for first, *others in same_calls(by_view):
+        call = by_view[first]
+        for other in map(by_view.__getitem__, others):
+            call.arguments = other.arguments if call.arguments is None else call.arguments
+            call.result = other.result if call.result is None else call.result
+            call.failed = call.failed or other.failed
+        calls.append(call)
     return calls
 
 
@@ -198,7 +194,7 @@ def flag_failures(calls: Iterable[Call], request: Iterable[SpanView]) -> None:
 
 
 def _arguments(value: Any) -> Any:
-    arguments = unwrap_call(value)
+    arguments = value if is_cut_json(value) else unwrap_call(value)
     if isinstance(arguments, dict) and arguments.get("type") == "tool_call":
         return arguments.get("args")
     return arguments

@@ -55,6 +55,15 @@ class SpanView:
         return [*self.span.events, *self.logs] if self.logs else self.span.events
 
 
+def found(views: Sequence[SpanView], field: Field, read: Callable[[Any], T | None]) -> tuple[T, str] | None:
+    """The first value of a field that `read` makes something of, and where it came from."""
+    for view in views:
+        for value, label in view.values(field):
+            if (result := tolerantly(read, value)) is not None:
+                return result, view.origin(label)
+    return None
+
+
 def tolerantly(read: Callable[..., T], *arguments: Any) -> T | None:
     """One value of an unforeseen shape, or a fault in a third party's dialect, must not cost the run."""
     try:

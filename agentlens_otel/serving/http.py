@@ -23,7 +23,10 @@ def listening(app: web.Application, address: Address, tls: TlsSettings) -> Itera
     """Serve inside the block, which is given the base URL. Requests under way at its end may finish."""
     context = _server_context(tls)
     loop = asyncio.new_event_loop()
-    runner = web.AppRunner(app, access_log=None, logger=http_log, shutdown_timeout=_DRAIN_SECONDS)
+    # aiohttp takes a gzip stream that stops short for a whole one, so the OTLP routes inflate their own.
+    runner = web.AppRunner(
+        app, access_log=None, logger=http_log, shutdown_timeout=_DRAIN_SECONDS, auto_decompress=False
+    )
 
     async def start() -> int:
         await runner.setup()

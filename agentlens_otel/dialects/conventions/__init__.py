@@ -8,6 +8,7 @@ from agentlens_otel.dialects.conventions import (
     langfuse,
     langsmith,
     livekit,
+    mastra,
     mlflow,
     openinference,
     openllmetry,
@@ -20,6 +21,6 @@ BUILT_IN = tuple(
     module.DIALECT
     for module in (
         *(langsmith, langfuse, mlflow, haystack, openinference, vercel, google_adk),
-        *(genkit, livekit, spring_ai, openllmetry, gen_ai),
+        *(genkit, livekit, mastra, spring_ai, openllmetry, gen_ai),
     )
 )

@@ -123,6 +123,12 @@ DIALECT = Dialect(
         "paused": ("pydantic_ai.tool.deferral.name",),
         "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
         "output_tokens": ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+        "cache_read_tokens": ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
+        "cache_write_tokens": (
+            "gen_ai.usage.cache_creation.input_tokens",
+            "gen_ai.usage.cache_creation_input_tokens",
+            "gen_ai.usage.cache_write_input_tokens",
+        ),
         "cost": ("gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost"),
     },
     # Some frameworks make up a conversation id, so the application's own session id comes first.

@@ -41,6 +41,7 @@ DIALECT = Dialect(
         "response_id": ("ai.response.id",),
         "finish_reason": ("ai.response.finishReason",),
         "input_tokens": ("ai.usage.inputTokens", "ai.usage.promptTokens"),
+        "cache_read_tokens": ("ai.usage.cachedInputTokens",),
         "output_tokens": ("ai.usage.outputTokens", "ai.usage.completionTokens"),
     },
     session_keys=session_keys_under(*_METADATA),
