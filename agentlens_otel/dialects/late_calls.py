@@ -43,7 +43,8 @@ _NAMED_AS_A_REMARK = re.compile(
     re.IGNORECASE,
 )
 _SPEAKERS = (
-    "user|human|customer|usuario|usuário|utilisateur|utente|benutzer|nutzer|пользователь|用户|ユーザー|사용자",
+    "user|human|customer|usuario|usuário|utilisateur|utente|benutzer|nutzer"
+    "|пользователь|用户|ユーザー|사용자",
     "assistant|ai|bot|asistente|assistente|assistent|ассистент|助手|アシスタント|어시스턴트",
 )
 _LABELS = [

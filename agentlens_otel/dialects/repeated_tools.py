@@ -18,9 +18,10 @@ def same_calls(calls: Mapping[SpanView, Call]) -> list[list[SpanView]]:
         # By parents and not by time, since a server's clock may be behind its client's.
         outer = view
         for _ in range(_NEIGHBOURS):
-            if outer.within not in calls or not _same_tool(outer.within, outer, calls):
+            above = outer.within
+            if above is None or above not in calls or not _same_tool(above, outer, calls):
                 break
-            outer = outer.within
+            outer = above
         records = nested.setdefault(outer, [outer])
         if view is not outer:
             records.append(view)

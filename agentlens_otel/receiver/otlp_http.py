@@ -1,4 +1,4 @@
-"""OTLP over HTTP. aiohttp has already undone gzip and chunking, and counts the size after that."""
+"""OTLP over HTTP."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
 
 from agentlens_otel.errors import InputError
+from agentlens_otel.receiver.compression import EncodingError, inflated
 from agentlens_otel.receiver.ingest import RETRY_SECONDS, Ingest, OverloadedError
 from agentlens_otel.store.outbox import Signal
 
@@ -57,9 +58,7 @@ class _Routes:
         try:
             async with asyncio.timeout(_BODY_SECONDS):
                 await self._read(request, pieces)
-            accept = partial(
-                self._ingest.accept, signal, b"".join(pieces), is_json=request.content_type == _JSON
-            )
+            accept = partial(self._accept, signal, request, b"".join(pieces))
             return _reply(request, await asyncio.get_running_loop().run_in_executor(self._threads, accept))
         except web.HTTPRequestEntityTooLarge:
             self._ingest.refused("too_large")
@@ -73,7 +72,10 @@ class _Routes:
             return refusal(request, 503, f"the body did not arrive within {_BODY_SECONDS} seconds")
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             self._ingest.refused("malformed")
-            return refusal(request, 400, "the body is cut short, or is not in its Content-Encoding")
+            return refusal(request, 400, "the body is cut short")
+        except EncodingError as error:
+            self._ingest.refused("malformed")
+            return refusal(request, 400, str(error))
         except InputError as error:
             return refusal(request, 400, str(error))
         except OverloadedError as error:
@@ -81,6 +83,10 @@ class _Routes:
             return refusal(request, 503, str(error))
         finally:
             self._bytes_in_hand -= sum(map(len, pieces))
+
+    def _accept(self, signal: Signal, request: web.Request, body: bytes) -> Message:
+        body = inflated(request, body, self._ingest.max_request_bytes)
+        return self._ingest.accept(signal, body, is_json=request.content_type == _JSON)
 
     async def _read(self, request: web.Request, pieces: list[bytes]) -> None:
         """Many requests at once, each within the limit, must not exhaust memory either."""

@@ -30,6 +30,9 @@ def chain(name, parent, at, attributes=None):
 
 
 REMARKS = {
+    "title in German": {"sent": f"Betitle das Gespräch:\n{QUESTION}", "reply": "Fähre nach Inishmore"},
+    "title in Japanese": {"sent": f"題名を付けて: {QUESTION} {ANSWER}", "reply": "フェリーの運航"},
+    "memory": {"sent": f"Anota los hechos.\nUsuario: {QUESTION}\nAsistente: {ANSWER}", "reply": "Viaja hoy."},
     "title": {"sent": f"Generate a short title for this chat:\n{QUESTION}", "reply": "Ferry times"},
     "title by instructions": {
         "sent": QUESTION,
@@ -71,6 +74,28 @@ def test_a_remark_on_the_answer_is_not_the_answer(around, parents, remark):
     assert (run.input, run.output, run.model, run.steps, run.error) == (QUESTION, ANSWER, "large", 2, None)
 
 
+def test_a_remark_is_known_by_its_name_in_the_code():
+    later = chat("n", "update_memory", (50, 60), f"Retiens ceci : {QUESTION}", "Voyage aujourd'hui.")
+
+    run = run_of(agent("a"), chat("m", "a"), span("update_memory", "a", (45, 65)), later)
+
+    assert run.output == ANSWER
+
+
+def test_the_call_whose_reply_the_agent_returned_is_the_one_that_answered():
+    later = chat("n", "a", (50, 60), [said("system", "Other"), said("user", "x")], "Other.", model("small"))
+    top = agent("a", attributes={"output.value": ANSWER})
+
+    run = run_of(top, chat("m", "a", attributes=model("large")), later)
+
+    assert (run.output, run.model, run.system) == (ANSWER, "large", None)
+
+
+@pytest.mark.parametrize(("name", "called"), [("ferries", "ferries"), ("Crew_3fa85f64.kickoff", None)])
+def test_an_agent_with_no_other_name_has_that_of_its_span(name, called):
+    assert run_of(chain(name, None, (0, 100)), chat("m", name)).agent == called
+
+
 def test_several_remarks_follow_one_answer():
     later = [
         chat(name, "root", (at, at + 5), **REMARKS[name]) for name, at in [("verdict", 30), ("title", 40)]
@@ -84,6 +109,7 @@ def test_several_remarks_follow_one_answer():
     [
         pytest.param((QUESTION, "ferry Inishmore today"), "Answer from: ferry Inishmore today", id="rewrite"),
         pytest.param((QUESTION, "Ja, um zwölf."), "Translate: Ja, um zwölf.", id="translation"),
+        pytest.param((QUESTION, "It may be."), f"Improve.\nQ: {QUESTION}\nDraft: It may be.", id="revision"),
         pytest.param((QUESTION, "headlines"), f"Write a title. {QUESTION}", id="router"),
         pytest.param(
             ("Write a title for my essay", "A first try"),

@@ -94,6 +94,12 @@ def test_json_as_senders_really_send_it(serve, body, headers):
         pytest.param(b'{"resourceSpans": "x"}', JSON, 400, id="wrong type"),
         pytest.param(b"[" * 100_000, JSON, 400, id="nested without end"),
         pytest.param(b"not gzip", PROTOBUF | {"Content-Encoding": "gzip"}, 400, id="corrupt gzip"),
+        pytest.param(gzip.compress(BODY)[:40], JSON | {"Content-Encoding": "gzip"}, 400, id="gzip cut early"),
+        pytest.param(gzip.compress(BODY)[:-4], JSON | {"Content-Encoding": "gzip"}, 400, id="gzip cut late"),
+        pytest.param(
+            zlib.compress(BODY)[:9], PROTOBUF | {"Content-Encoding": "deflate"}, 400, id="cut deflate"
+        ),
+        pytest.param(BODY, JSON | {"Content-Encoding": "snappy"}, 400, id="other encoding"),
         pytest.param(BODY, {"Content-Type": "text/plain"}, 415, id="other content type"),
         pytest.param(bytes(2**20 + 1), PROTOBUF, 413, id="too large"),
         pytest.param(
