@@ -16,6 +16,12 @@ _MAX_TOMBSTONES = 10_000
 _MAX_TOMBSTONE_IDS = 20_000
 # After an agent ends under an open parent, a handoff to another would start within this many seconds.
 _HANDOFF_SECONDS = 1
+# These libraries set a span's attributes as it ends: until then the real top of a run looks plain.
+_LATE_ATTRIBUTE_SCOPES = (
+    "openinference.instrumentation",
+    "opentelemetry.instrumentation",
+    "opentelemetry.util.genai",
+)
 
 
 def approximate_bytes(items: Sequence[Span | Event]) -> int:
@@ -168,8 +174,9 @@ class LiveTraces:
             if top is None or any(span.span_id in open_ids for span in run.spans):
                 continue
             above = [span for span in ancestors(top, by_id) if span.span_id in open_ids]
-            # Some libraries set a span's attributes as it ends: until then the real top looks plain.
-            if "instrumentation" in top.scope and any(span.scope == top.scope for span in above):
+            if top.scope.startswith(_LATE_ATTRIBUTE_SCOPES) and any(
+                span.scope == top.scope for span in above
+            ):
                 continue
             waited = now - trace.finished_at.setdefault(run.span_id, now)
             maybe_handoff = any(span.start_ns >= top.end_ns for span in still_open)

@@ -37,7 +37,8 @@ _VERDICT = re.compile(
 )
 # Names in code are English whatever the language of the prompts.
 _NAMED_AS_A_REMARK = re.compile(
-    r"(?<![a-z])(?:titler?\b(?![ _-]?(?:search|lookup))|(?:generate|gen|create|make|auto|chat|thread)[ _.-]?title"
+    r"(?<![a-z])(?:titler?\b(?![ _-]?(?:search|lookup))"
+    r"|(?:generate|gen|create|make|auto|chat|thread)[ _.-]?title"
     r"|title[ _.-]?gen|(?:update|save|store|write|add|extract)[ _.-]?(?:memor|facts)"
     r"|memory[ _.-]?(?:update|extract|operation|writ))",
     re.IGNORECASE,
@@ -48,10 +49,12 @@ _SPEAKERS = (
     "assistant|ai|bot|asistente|assistente|assistent|ассистент|助手|アシスタント|어시스턴트",
 )
 _LABELS = [
-    re.compile(rf"(?:^|\W)(?:{names})\W{{1,8}}(?:content\W{{1,8}})?\Z", re.IGNORECASE) for names in _SPEAKERS
+    re.compile(rf"\b(?:{names})\W{{1,8}}(?:content\W{{1,8}})?\Z", re.IGNORECASE) for names in _SPEAKERS
 ]
 _ENDS_A_SENTENCE = re.compile(r"[.!?。\uff01\uff1f؟।]\W*\Z")
 _TITLE = re.compile(r"(?:\S+ ){1,7}\S+|[\u3040-\u9fff]{4,20}")
+# Chinese and Japanese have no spaces, so a few characters stand for a word.
+_WORD = re.compile(r"[\u3040-\u9fff]{1,4}|\S+")
 _NOTES = re.compile(r"\s*(?:[-*•] |[\[{]|```json)")
 _MAX_TITLE_CHARS = 60
 _MAX_NAMED_ANCESTORS = 4
@@ -86,15 +89,14 @@ def is_remark(call: ModelCall, answering: ModelCall, messages: Messages) -> bool
     told = [*(turn.text for turn in sent), *(text_of(decode(view.get("system"))) for view in call)]
     asks = any(_ASKS_FOR_A_REMARK.search(text[:_INSTRUCTION_CHARS]) for text in told)
     # Before the answer, a router's label or a guard's verdict is a single word.
-    is_sentence = bool(_ENDS_A_SENTENCE.search(answer[-20:]))
-    if not (quotes_answer or quotes_request) or not (is_sentence or len(answer.split()) > 1):
+    if not (quotes_answer or quotes_request) or len(_WORD.findall(answer[:_MAX_REPLY_CHARS])) < 2:
         return False
     if asks or _is_named_as_a_remark(call[0], answering[0]):
         return True
     other_model = call[-1].get("model") != answering[-1].get("model")
-    is_title = is_sentence and _is_title(reply.strip(), answer)
+    is_title = bool(_ENDS_A_SENTENCE.search(answer[-20:])) and _is_title(reply.strip(), answer)
     if _is_transcript(sent, request, answer):
-        return is_title or other_model or bool(_NOTES.match(reply))
+        return is_title or bool(_NOTES.match(reply)) or (other_model and not _revises(reply, answer))
     return is_title and quotes_request and (quotes_answer or other_model)
 
 
@@ -121,6 +123,12 @@ def _is_title(reply: str, answer: str) -> bool:
         and not any(map(str.isdigit, reply))
         and reply.casefold() not in answer.casefold()
     )
+
+
+def _revises(reply: str, answer: str) -> bool:
+    """Whether a reply keeps most of the answer's words."""
+    before, after = (set(re.findall(r"\w+", text.casefold())) for text in (answer, reply))
+    return 2 * len(before & after) >= len(before)
 
 
 def _is_transcript(sent: Sequence[Turn], request: str, answer: str) -> bool:

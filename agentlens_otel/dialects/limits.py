@@ -14,11 +14,15 @@ _SHORTEST_LIKELY_LIMIT = 100
 
 def length_limit(views: Iterable[SpanView]) -> int | None:
     """The length of the longest values, if one is JSON that stops short or several differ."""
-    texts = {value for view in views for value in view.span.attributes.values() if isinstance(value, str)}
+    items = [item for view in views for item in view.span.attributes.items() if isinstance(item[1], str)]
+    texts = {value for _, value in items}
+    # Broken arguments show no limit: the model may have written them so.
+    arguments = {value for key, value in items if key.endswith(".arguments")}
     for measure in (len, _javascript_length):
         limit = max(map(measure, texts), default=0)
         longest = [text for text in texts if measure(text) == limit]
-        if (len(longest) > 1 and limit >= _SHORTEST_LIKELY_LIMIT) or any(map(is_cut_json, longest)):
+        is_broken = any(is_cut_json(text) for text in longest if text not in arguments)
+        if is_broken or (len(longest) > 1 and limit >= _SHORTEST_LIKELY_LIMIT):
             return limit
         if all(map(str.isascii, texts)):
             break

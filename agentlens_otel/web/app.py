@@ -12,6 +12,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from agentlens_otel.background import Loop, describe
 from agentlens_otel.errors import InputError, StoreError
+from agentlens_otel.receiver.compression import inflated
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.text import storable
 from agentlens_otel.web.assets import CONTENT_TYPES, asset, safety_headers
@@ -138,7 +139,7 @@ class _Pages:
             self._site.actions.add_feedback(body, Redactor(self._site.config().redact), self._clock())
 
         try:
-            await asyncio.to_thread(keep, await request.read())
+            await asyncio.to_thread(keep, inflated(request, await request.read(), request.client_max_size))
         except web.HTTPRequestEntityTooLarge:
             return web.json_response({"error": "the request is over 1 MiB"}, status=413)
         except (HttpProcessingError, web.RequestPayloadError):

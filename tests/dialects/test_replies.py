@@ -251,6 +251,14 @@ def test_malformed_arguments_stay_as_the_model_wrote_them(written, spans):
     assert ([call.arguments for call in run.tools], run.cut) == ([written], False)
 
 
+def test_long_malformed_arguments_are_not_taken_for_a_limit():
+    written, key = '{"port": "' + "x" * 500, "gen_ai.completion.0.tool_calls.0."
+
+    run = run_of(chat("m", reply=None, attributes={key + "name": "t", key + "arguments": written}))
+
+    assert (run.tools, run.cut) == ((ToolCall("t", written),), False)
+
+
 def test_a_call_that_langchain_could_not_parse_is_kept():
     output = {
         "type": "ai",

@@ -74,6 +74,13 @@ def test_a_remark_on_the_answer_is_not_the_answer(around, parents, remark):
     assert (run.input, run.output, run.model, run.steps, run.error) == (QUESTION, ANSWER, "large", 2, None)
 
 
+def test_another_model_that_revises_a_transcripts_answer_gives_the_answer():
+    sent = f"Correct this.\nUser: {QUESTION}\nAssistant: Yes, it leaves at one."
+    draft = chat("m", "a", reply="Yes, it leaves at one.", attributes=model("small"))
+
+    assert run_of(agent("a"), draft, chat("n", "a", (50, 60), sent, ANSWER, model("large"))).output == ANSWER
+
+
 def test_a_remark_is_known_by_its_name_in_the_code():
     later = chat("n", "update_memory", (50, 60), f"Retiens ceci : {QUESTION}", "Voyage aujourd'hui.")
 
