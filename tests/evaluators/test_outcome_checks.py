@@ -10,9 +10,12 @@ from agentlens_otel import (
     Run,
     ToolSequence,
 )
+from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import build_evaluator, default_checks
+from agentlens_otel.otlp.files import read_traces
 from tests.dialects.builders import agent, asks_for, chat, run_of, said, tool
+from tests.support.needs import shared
 
 
 def rows(table):
@@ -58,6 +61,22 @@ def test_has_answer(run, outcome):
 )
 def test_handing_over_to_a_person_needs_no_answer(name):
     assert HasAnswer().evaluate(Run("q", tools=[called(name)])).outcome == "skipped"
+
+
+def test_a_transfer_that_the_reader_takes_for_a_handoff_fails_no_default_check():
+    asking = chat("c", "a", reply=[asks_for("transfer_to_human", {"reason": "upset"})])
+    run = run_of(
+        agent("a"), asking, tool("t", "a", called="transfer_to_human", arguments={"reason": "upset"})
+    )
+
+    assert [check.name for check in default_checks() if check.evaluate(run).outcome == "fail"] == []
+
+
+def test_a_pause_for_approval_fails_no_default_check():
+    (trace,) = read_traces([str(shared("reported/pause-as-error/traces.jsonl"))])
+    (run,) = Reader().runs(trace)
+
+    assert [check.name for check in default_checks() if check.evaluate(run).outcome == "fail"] == []
 
 
 def test_an_empty_reply_fails_and_one_that_was_not_recorded_does_not():

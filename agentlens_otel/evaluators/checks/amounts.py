@@ -15,7 +15,8 @@ PLAIN = r"\d{1,18}(?:[.,]\d{1,18}){0,6}(?!\d)"
 NUMBER = rf"(?<!\d)(?:{_GROUPED}|{PLAIN})"
 # "1.2 million", "1 crore 20 lakh", "3万5000".
 _MAGNITUDES = (
-    rf"{MAGNITUDE}(?:{GAP}?{PLAIN}{MAGNITUDE}){{0,4}}(?:(?<=[\u3000-\ud7ff])\d[\d,]{{0,4}}(?<!,)(?!\d))?"
+    rf"{MAGNITUDE}(?:{GAP}?{PLAIN}{MAGNITUDE}){{0,4}}"
+    r"(?:(?<=[\u3000-\ud7ff])(?:\d[\d,]{0,4}(?<!,)(?!\d)| \d[\d,]{0,4}(?= ?원)))?"
 )
 _FIGURE = rf"(?>{NUMBER}(?:{_MAGNITUDES})?)"
 _SCALED = re.compile(rf"(?>{NUMBER}){_MAGNITUDES}")
@@ -23,12 +24,13 @@ _TERM = re.compile(rf"({NUMBER})({MAGNITUDE})?")
 _LARGE_UNIT = re.compile(rf"(?![百千백천])(?:{UNSPACED})")
 _MONEY = re.compile(
     # What follows rules out the dollar signs of LaTeX: $2x$, $10^3$, $5$.
-    rf"(?:{_SYMBOLS}|\b(?:{_CODES}|Rs\.?)){GAP}?[*_]{{0,2}}-?(?P<after>{_FIGURE})"
+    rf"(?:{_SYMBOLS}|\b(?:{_CODES}|Rs\.?|R\$)){GAP}?[*_]{{0,2}}-?(?P<after>{_FIGURE})"
     rf"(?![$^\\]|[a-z]\b|[^$\n]{{0,30}}[=^\\][^$\n]{{0,30}}\S\$(?!\d))"
     rf"|(?<![A-Za-z0-9$.,])(?P<before>{_FIGURE})[*_]{{0,2}}(?:(?<=[^\W\d])\.?(?: de| di| d['\u2019])?)?"
     rf"(?:{GAP}?(?:(?:{_CODES}|{_NAMES})\b|[€£₹₽])(?!{GAP}?\d+[.,]\d\d\b|\d)"
     rf"|{GAP}\$(?![\w\\({{]|{GAP}\d)|{GAP}?[円元원])"
 )
+_ENGLISH_SYMBOL = re.compile(r"(?<!R)[$£]\Z")
 _HEDGE = re.compile(
     r"(?i)(?:\b(?:about|around|roughly|approx\w*\.?|nearly|almost|just over|just under)|[~≈])\W{0,3}$"
 )
@@ -67,20 +69,21 @@ def to_cents(value: Decimal) -> Decimal:
     return value.quantize(_CENT, ROUND_HALF_UP) if value.adjusted() < 20 else value
 
 
-def _value(figure: str) -> tuple[set[Decimal], Decimal]:
+def _value(figure: str, lead: str) -> tuple[set[Decimal], Decimal]:
     """The readings of a number with its magnitude words, and how far rounding may have moved it."""
     terms = [(readings(number), word.strip().lower()) for number, word in _TERM.findall(figure)]
     if not all(values for values, _ in terms):
         return set(), Decimal(0)
     last, word = terms[-1]
-    powers = POWERS.get(word, [0])
+    # "mil" is a thousand in Spanish and Portuguese, but after a plain $ or £ it may be English for million.
+    powers = [3, 6] if word == "mil" and _ENGLISH_SYMBOL.search(lead) else [POWERS.get(word, 0)]
     places = int(min(last).as_tuple().exponent)
     slack = Decimal(5).scaleb(min(powers) + places - 1) if word else Decimal(0)
     if len(terms) == 1:
         return {value.scaleb(power) for value in last for power in powers}, slack
     total = group = Decimal(0)
     for values, word in terms:
-        power = POWERS.get(word, [0])[0]
+        power = POWERS.get(word, 0)
         if _LARGE_UNIT.match(word):
             # In 2千500万, the large unit multiplies the small ones before it.
             total, group = total + (group + min(values)).scaleb(power), Decimal(0)
@@ -93,7 +96,7 @@ def amounts_in(text: str) -> Iterator[Amount]:
     """The numbers that stand beside a currency."""
     for found in _MONEY.finditer(text):
         figure = found["after"] or found["before"]
-        values, slack = _value(figure)
+        values, slack = _value(figure, found[0].partition(figure)[0])
         if found["after"] and " " in figure and not slack:
             # "$34 100 times" is not 34,100.
             values |= readings(figure.split(" ")[0])
@@ -112,7 +115,10 @@ def written_out(text: str) -> str:
     """The text with "20 lakh" as "2000000.00", so that its 20 cannot pass for another amount."""
 
     def digits(found: re.Match[str]) -> str:
-        values = [f"{value:.2f}" for value in sorted(_value(found[0])[0])]
+        values = [
+            f"{value:.2f}"
+            for value in sorted(_value(found[0], text[max(found.start() - 2, 0) : found.start()])[0])
+        ]
         # A single letter may be a unit, or the end of an id.
         return "; ".join([*values, found[0]] if not values or re.search(r"\d[A-Za-z]$", found[0]) else values)
 

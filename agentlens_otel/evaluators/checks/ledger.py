@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 from functools import cached_property
 from itertools import combinations, product
@@ -43,7 +45,7 @@ _LOOSE_COUNT = re.compile(
 _PERIODS = {
     r"week|semaine|semana|woche|settiman|週|周": (5, 7),
     r"fortnight": (14,),
-    r"month|\bmois\b|\bmes\b|monat": (30, 31),
+    r"month|\bmois\b|\bmes\b|monat": (12, 30, 31),
     r"quarter": (3,),
     r"year|annu|\baño|jahr|jährl": (12, 52, 365),
     r"dozen": (12,),
@@ -53,6 +55,9 @@ _PERIODS = {
 _FIELD = re.compile(
     r"""(?<![\d])[:=|]\s?\\?["']?-?(\d{1,7}(?:\.\d{1,6})?)(?![\w:/%-]|\.\d)|(?<![\w.,])(\d{1,7}\.\d{1,6})(?![\w%]|\.\d)"""
 )
+_FRACTION = re.compile(r"(?<![\d.,$€£])\d{1,2}\.\d(?= ?(?:hours?|hrs?|days?|kg|lbs?|gb|km|miles?)\b)")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DAY_RANGE = re.compile(r"\b(\d\d?)(?:st|nd|rd|th)? (?:to|until|through) (?:[a-z]{3,9} )?(\d\d?)(?![\d:])")
 _LIST = re.compile(r"\[(?:\s*\{[^][{}]*\}\s*,?){2,9}\s*\]")
 _PERCENT = re.compile(r"(?<![\d.])(\d{1,2}(?:\.\d{1,3})?) ?(?:%|percent)")
 _RATE_FIELD = re.compile(rf"(?i)(?:rate|percent|pct){_KEY_END}(\d{{1,2}}(?:\.\d{{1,6}})?)\b")
@@ -86,7 +91,11 @@ class Ledger:
         counts.update(count for words, each in _PERIODS.items() if re.search(words, talk) for count in each)
         # The length of a list is a count too, as with the travellers on a booking.
         counts.update(each.count("{") for each in _LIST.findall(self._given))
-        factors = {*map(Decimal, counts), *self._factors} - {Decimal(0), Decimal(1)}
+        counts.update(_days_between(talk, self._given))
+        factors = {*map(Decimal, counts), *map(Decimal, _FRACTION.findall(talk)), *self._factors} - {
+            Decimal(0),
+            Decimal(1),
+        }
         arithmetic = Arithmetic(self._operands, factors, self._line_totals)
         # A rounded figure may also be the bare number of a table whose heading gives the magnitude.
         tabled = self._numbers if MENTION.search(self._given) else set()
@@ -174,6 +183,16 @@ class Ledger:
         results.update(sum(three, Decimal(0)) for three in combinations(shown & operands, 3))
         results.update(amount * factor for amount, factor in product(operands | totals, self._factors))
         return set(map(to_cents, results))
+
+
+def _days_between(talk: str, given: str) -> set[int]:
+    """The length of a stay or a rental, counted in nights and in days."""
+    nights = {int(last) - int(first) for first, last in _DAY_RANGE.findall(talk)}
+    if len(written := set(_DATE.findall(f"{talk}\n{given}"))) <= 3:
+        with suppress(ValueError):
+            dates = sorted(map(date.fromisoformat, written))
+            nights.update((last - first).days for first, last in combinations(dates, 2))
+    return {count + extra for count in nights if count > 0 for extra in (0, 1)}
 
 
 def _prices_in(text: str) -> set[Decimal]:
