@@ -51,7 +51,7 @@ def read_turns(value: Any, default_role: str) -> list[Turn]:
         return read_turns({"role": _role(name)} | value["kwargs"], default_role)
     if (role := _role(kind)) and ("content" in value or isinstance(value.get("data"), dict)):
         return _message(value if "content" in value else value["data"], role)
-    if is_tool_type(kind) and (id_of(value) or name_of(value)):
+    if is_tool_type(kind):
         return _message({"content": [value]}, "assistant")
     if "role" in value and "content" in value:
         # Multi-agent frameworks put the speaking agent's name here.
@@ -63,8 +63,12 @@ def read_turns(value: Any, default_role: str) -> list[Turn]:
 
 def _is_content(items: Sequence[Any]) -> bool:
     """Whether a list is the blocks of one reply, recorded without the message around them."""
-    kinds = [type_of(item) if isinstance(item, dict) and "role" not in item else "" for item in items]
-    return all(kinds) and "message" not in kinds and any(k in TEXT_TYPES or k in THOUGHT_TYPES for k in kinds)
+    return bool(items) and all(isinstance(item, dict) and _is_block(item) for item in items)
+
+
+def _is_block(item: dict[str, Any]) -> bool:
+    kind = type_of(item)
+    return (kind in TEXT_TYPES and "text" in item) or kind in THOUGHT_TYPES or is_tool_type(kind)
 
 
 def _role(name: Any) -> str | None:

@@ -7,8 +7,14 @@ import orjson
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, dig, first_of
 from agentlens_otel.dialects.turns import Call
 
-_CALL_ENDINGS = ("_call", "tool_use", "approval_request")
+# Listed by name, since a structured answer may well have a type such as `phone_call`.
+_BUILT_IN_CALLS = tuple(
+    f"{tool}_call"
+    for tool in ("search", "code_interpreter", "image_generation", "mcp", "computer", "shell", "apply_patch")
+)
+_CALL_ENDINGS = ("tool_call", "function_call", "tool_use", "mcp_approval_request", "tool_approval_request")
 _RESULT_ENDINGS = ("tool_call_response", "tool_result", "tool_return", "tool_error", "_call_output")
+_TOOL_ENDINGS = (*_BUILT_IN_CALLS, *_CALL_ENDINGS, *_RESULT_ENDINGS)
 _CALL_KEYS = ("function_call", "functionCall", "toolUse", "tool_call", "toolRequest")
 _RESULT_KEYS = ("function_response", "functionResponse", "toolResult", "tool_call_result", "toolResponse")
 _ID_KEYS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id", "ref")
@@ -25,7 +31,7 @@ ToolPart = tuple[Call | None, Call | None]
 
 
 def is_tool_type(kind: str) -> bool:
-    return kind.endswith(_CALL_ENDINGS) or kind.endswith(_RESULT_ENDINGS)
+    return kind.endswith(_TOOL_ENDINGS)
 
 
 def is_result(part: dict[str, Any], kind: str) -> bool:
@@ -36,7 +42,7 @@ def tool_part(part: dict[str, Any], kind: str) -> ToolPart | None:
     """None for any other part. A result is still in the blocks that carried it."""
     if result := part if kind.endswith(_RESULT_ENDINGS) else first_of(part, *_RESULT_KEYS):
         return None, _result(result, kind)
-    if kind.endswith("_call") and not kind.endswith(("tool_call", "function_call")):
+    if kind.endswith(_BUILT_IN_CALLS):
         return _built_in(part, kind.removesuffix("_call"))
     if asked := part if kind.endswith(_CALL_ENDINGS) else first_of(part, *_CALL_KEYS):
         call = read_call(asked.get("toolCall") or asked)

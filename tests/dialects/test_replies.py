@@ -190,6 +190,9 @@ def test_only_the_answer_is_kept(output):
         "id: 7\ndata: none",
         '{"text": "one"}\n{"text": "two"}',
         "<b>Yes</b>",
+        '{"type": "phone_call", "id": "7", "name": "Ann"}',
+        '[{"type": "text", "label": "Name"}]',
+        '[{"type": "text", "text": "Sales"}, {"type": "chart", "data": [1]}]',
     ],
 )
 def test_an_answer_that_only_looks_like_framing_stays(text):
