@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import entry_points
 from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 from agentlens_otel.dialects.conventions import BUILT_IN, gen_ai, home_made
+from agentlens_otel.dialects.decoding import decode
 from agentlens_otel.dialects.dialect import Dialect, Role
 from agentlens_otel.dialects.grouping import group_runs
 from agentlens_otel.dialects.lazy_run import LazyRun
@@ -66,6 +67,11 @@ class Reader:
     def origins(self, run: Run) -> dict[str, str]:
         """For each field of a run that this reader made, the attribute and span it came from."""
         return run.origins() if isinstance(run, LazyRun) else {}
+
+    def stated_ids(self, field: str, attributes: Mapping[str, object]) -> set[str]:
+        """Every `user_id` or `session_id` that these attributes give, as written and as a run has it."""
+        stated = [attributes[key] for key in self._id_keys.get(field, ()) if key in attributes]
+        return {str(each) for value in stated for each in (value, decode(value))}
 
     def _view(self, span: Span) -> SpanView:
         keys = self._keys.intersection(span.attributes)

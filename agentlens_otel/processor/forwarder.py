@@ -14,6 +14,7 @@ from agentlens_otel.emit.release import ready_to_leave
 from agentlens_otel.emit.senders import Sender, SendError
 from agentlens_otel.errors import StoreError
 from agentlens_otel.processor.sdk_senders import SpanExporterSender, scored_copy
+from agentlens_otel.store.forgotten import Forgotten
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.store import Store
 
@@ -79,9 +80,21 @@ class Forwarder:
             overdue = {key: self._giving_up or not hold.holds(now) for key, (_, hold) in self._held.items()}
             candidates = {key: late for key, late in overdue.items() if late or key in self._assembled}
         leaving = ready_to_leave(candidates, self._store.results, explain=self._settings.explanations)
+        # An overdue span does not wait for the store, which may be what kept it.
+        erased = self._erased({key[0] for key in leaving if not candidates[key]})
         with self._lock:
             self._assembled.difference_update(leaving)
-            self._queue.extend(scored_copy(self._held.pop(key)[0], scores) for key, scores in leaving.items())
+            for key, scores in leaving.items():
+                span, _ = self._held.pop(key)
+                if key[0] not in erased:
+                    self._queue.append(scored_copy(span, scores))
+
+    def _erased(self, trace_ids: Collection[str]) -> set[str]:
+        """`forget` cannot reach into this process's memory, so it leaves word in the store."""
+        try:
+            return Forgotten(self._store.db).among(trace_ids)
+        except StoreError:
+            return set()
 
     def _send(self, batch: Sequence[ReadableSpan]) -> None:
         """The host's exporter has done its own retrying; a batch for our own endpoint waits in the outbox."""

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from agentlens_otel.model import Run
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.database import Database, as_key, chunks, marks
+from agentlens_otel.store.forgotten import Forgotten
 from agentlens_otel.text import storable
 
 
@@ -49,6 +50,9 @@ class JudgeCache:
         self, key: str, verdict: Mapping[str, Any], *, evaluator: str, model: str, about: Sequence[Run] = ()
     ) -> None:
         with self._db.transaction():
+            # The run may have been erased while its judge was thinking.
+            if Forgotten(self._db).among(run.trace_id for run in about if run.trace_id):
+                return
             self._db.execute(
                 "INSERT INTO verdicts VALUES (?, ?, ?, ?, 0, ?)"
                 " ON CONFLICT (key) DO UPDATE SET document = excluded.document",
@@ -72,22 +76,19 @@ class JudgeCache:
             self._db.execute(f"DELETE FROM verdict_subjects WHERE {about}", values)
         return removed
 
+    def traces_about(
+        self, subject: Literal["trace_id", "session_id", "user_id"], values: Sequence[str]
+    ) -> set[str]:
+        """The traces of these conversations or users that verdicts are about."""
+        sql = f"SELECT trace_id FROM verdict_subjects WHERE trace_id <> '' AND {subject} IN ({marks(values)})"
+        return {trace_id for (trace_id,) in self._db.query(sql, [as_key(value) for value in values])}
+
     def stats(self) -> list[dict[str, Any]]:
         """Entries, bytes and hits for each evaluator and model. Every entry began as one miss."""
-        rows = self._db.query(
-            "SELECT evaluator, model, count(*), sum(length(document)), sum(hits) FROM verdicts"
-            " GROUP BY evaluator, model ORDER BY evaluator, model"
+        return self._db.records(
+            "SELECT evaluator, model, count(*) AS entries, sum(length(document)) AS bytes, sum(hits) AS hits"
+            " FROM verdicts GROUP BY evaluator, model ORDER BY evaluator, model"
         )
-        return [
-            {
-                "evaluator": evaluator,
-                "model": model,
-                "entries": entries,
-                "bytes": int(size),
-                "hits": int(hits),
-            }
-            for evaluator, model, entries, size, hits in rows
-        ]
 
     def clear(
         self, *, evaluator: str | None = None, model: str | None = None, before: float | None = None

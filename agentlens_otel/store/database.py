@@ -36,6 +36,10 @@ class Database(ABC):
         """The rows of a SELECT, or of a write with RETURNING."""
 
     @abstractmethod
+    def records(self, sql: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        """The rows of a SELECT, by the names of their columns."""
+
+    @abstractmethod
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         """Write, and give the number of rows changed."""
 
@@ -55,7 +59,10 @@ class Database(ABC):
 
     @abstractmethod
     def scrub(self) -> None:
-        """Clear deleted rows out of the engine's files. Slow; call it outside any transaction."""
+        """Clear deleted rows out of the engine's files, or raise a StoreError that says why not.
+
+        Slow; call it outside any transaction.
+        """
 
     @abstractmethod
     def close(self) -> None: ...

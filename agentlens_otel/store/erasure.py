@@ -1,20 +1,19 @@
-"""Removing runs, with all that is stored about them."""
+"""Removing runs and traces, with all that is stored about them."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal
 
+from agentlens_otel.store.content import RUN_TABLES, TRACE_TABLES
 from agentlens_otel.store.database import Database, chunks, marks
 from agentlens_otel.store.feedback import Feedbacks
+from agentlens_otel.store.jobs import COLUMNS, Job
 from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.store import Store
 
 Subject = Literal["trace_id", "session_id", "user_id"]
-# Their rows have the `trace_id` and `span_id` of a run, and go with it. Runs come first: that waits for a
-# verdict that is being stored, which then goes with the rest.
-RUN_TABLES = ("runs", "results", "run_marks", "labels", "draws", "run_cases")
 
 
 def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:
-    """With all that is stored about them. A job whose run is gone ends by itself."""
     with db.transaction():
         # The indexer, and other erasers, lock these rows in another order.
         db.lock("search index")
@@ -27,8 +26,26 @@ def runs_about(db: Database, subject: Subject, values: Sequence[str]) -> list[Ru
     return db.query(f"SELECT trace_id, span_id FROM runs WHERE {subject} IN ({marks(values)})", values)
 
 
-def erase_unsent(db: Database, trace_ids: Collection[str]) -> None:
-    """Spans and events that are waiting to be exported."""
-    for some in chunks(list(trace_ids)):
-        for table in ("outbox", "spool_held"):
-            db.execute(f"DELETE FROM {table} WHERE trace_id IN ({marks(some)})", some)
+def erase_traces(db: Database, trace_ids: Collection[str]) -> dict[str, int]:
+    """Gives the number of rows that went from each table. Stored runs are left to `erase_runs`."""
+    erased = dict.fromkeys(TRACE_TABLES, 0)
+    for some in chunks(sorted(trace_ids)):
+        for table in TRACE_TABLES:
+            erased[table] += db.execute(f"DELETE FROM {table} WHERE trace_id IN ({marks(some)})", some)
+    return erased
+
+
+def end_jobs(store: Store, trace_ids: Collection[str], now: float) -> int:
+    """End these traces' jobs whose run is gone, and give back the money that they had reserved."""
+    ended = 0
+    for some in chunks(sorted(trace_ids)):
+        for row in store.db.query(
+            f"SELECT {COLUMNS} FROM jobs WHERE trace_id IN ({marks(some)}) AND NOT EXISTS"
+            " (SELECT 1 FROM runs WHERE runs.trace_id = jobs.trace_id AND runs.span_id = jobs.span_id)",
+            some,
+        ):
+            with store.db.transaction():
+                if store.jobs.finish(job := Job(*row)):
+                    store.ledger.book(now, reserved=-job.reserved_usd)
+                    ended += 1
+    return ended

@@ -88,9 +88,6 @@ class Feedbacks:
             keys,
         )
 
-    def erase_traces(self, trace_ids: Collection[str]) -> None:
-        self._db.execute_many("DELETE FROM feedback WHERE trace_id = ?", [(each,) for each in trace_ids])
-
     def expire(self, now: float) -> None:
         """Without its run, nothing says whose comment it is, so `forget` could not find it."""
         runless = "at < ? AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.trace_id = feedback.trace_id)"

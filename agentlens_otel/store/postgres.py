@@ -6,6 +6,7 @@ runs, results and hourly sums.
 
 import hashlib
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
@@ -16,6 +17,7 @@ import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import AdaptersMap, Loader
 from psycopg.pq import Format, TransactionStatus
+from psycopg.rows import dict_row
 from psycopg.types.numeric import NumericBinaryLoader
 
 from agentlens_otel.errors import StoreError
@@ -31,6 +33,17 @@ _BEGIN = (
     " SET LOCAL idle_in_transaction_session_timeout = '10s';"
     # Writes find their rows by key. A plan made while the spool or queue was empty would scan it once full.
     " SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+)
+_READER_WAIT_SECONDS = 5
+_OLDER_SESSIONS = (
+    "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    " AND usesysid IS NOT NULL"
+    " AND greatest(age(backend_xmin), age(backend_xid)) > age(CAST(CAST(? AS TEXT) AS xid)) ORDER BY pid"
+)
+_NOT_OURS_TO_VACUUM = (
+    "SELECT 1 FROM pg_tables, pg_database WHERE schemaname = current_schema()"
+    " AND datname = current_database() AND NOT pg_has_role(tableowner, 'USAGE')"
+    " AND NOT pg_has_role(datdba, 'USAGE') LIMIT 1"
 )
 _TEXT_COLUMN = re.compile(r"^( +\w+ TEXT)\b", re.MULTILINE)
 
@@ -94,6 +107,10 @@ class PostgresDatabase(Database):
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self.connection() as connection, psycopg.RawCursor(connection) as cursor:
+            return cursor.execute(_numbered(sql), _acceptable(parameters), binary=True).fetchall()
+
+    def records(self, sql: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        with self.connection() as connection, psycopg.RawCursor(connection, row_factory=dict_row) as cursor:
             return cursor.execute(_numbered(sql), _acceptable(parameters), binary=True).fetchall()
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
@@ -161,6 +178,20 @@ class PostgresDatabase(Database):
 
     def scrub(self) -> None:
         """Frees deleted rows for reuse. Rewriting the files, by VACUUM FULL, would stop every replica."""
+        # In both of these cases VACUUM would leave the rows, and report success.
+        if self.query(_NOT_OURS_TO_VACUUM):
+            raise StoreError(
+                f"only the owner of the tables in {self.location} may vacuum them; connect as it"
+            )
+        now = str(self.scalar("SELECT txid_current()") % 2**32)
+        deadline = time.monotonic() + _READER_WAIT_SECONDS
+        while older := self.query(_OLDER_SESSIONS, [now]):
+            if time.monotonic() >= deadline:
+                raise StoreError(
+                    f"an older transaction can still read the deleted rows of {self.location}; end that of"
+                    f" server process {', '.join(str(pid) for (pid,) in older)}, or let it finish"
+                )
+            time.sleep(0.05)
         with self.connection():
             self._run_script(f"VACUUM {', '.join(self.tables())}")
 

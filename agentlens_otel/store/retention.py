@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from agentlens_otel.config import RetentionSettings
 from agentlens_otel.store.cache import JudgeCache
+from agentlens_otel.store.content import RUN_TABLES
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.erasure import RUN_TABLES, erase_runs
+from agentlens_otel.store.erasure import erase_runs
 from agentlens_otel.store.feedback import Feedbacks
+from agentlens_otel.store.forgotten import Forgotten
 from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.marks import has_mark
 
@@ -172,6 +174,7 @@ class Retention:
     def _expire_small_rows(self, settings: RetentionSettings, now: float) -> None:
         db = self._db
         Feedbacks(db).expire(now)
+        Forgotten(db).expire(now)
         last_hour = int((now - max(settings.days, _SUMS_DAYS) * DAY) // 3600)
         for table in ("hourly", "tallies"):
             if db.query(f"SELECT 1 FROM {table} WHERE hour < ? LIMIT 1", [last_hour]):

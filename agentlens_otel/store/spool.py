@@ -265,12 +265,3 @@ class Spool:
         for some in chunks(list(trace_ids)):
             for table in ("spool_traces", "spool_parts"):
                 self.db.execute(f"DELETE FROM {table} WHERE trace_id IN ({marks(some)})", some)
-
-    def trace_ids_holding(self, text: str) -> set[str]:
-        """The traces whose raw spans hold this text anywhere. Reads the whole spool."""
-        found, after, needle = set[str](), 0, text.encode(errors="replace")
-        sql = "SELECT id, trace_id, body FROM spool_parts WHERE id > ? ORDER BY id LIMIT 200"
-        while rows := self.db.query(sql, [after]):
-            found |= {trace_id for _, trace_id, body in rows if needle in body}
-            after = rows[-1][0]
-        return found

@@ -95,14 +95,26 @@ class SqliteDatabase(Database):
         slots[0].lock.acquire()
         return slots[0]
 
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
         slot = self._acquire_reader()
         try:
-            return self._open(slot).execute(sql, parameters).fetchall()
+            yield self._open(slot)
         except sqlite3.Error as error:
             raise self._failure(error) from error
         finally:
             slot.lock.release()
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        with self._reading() as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    def records(self, sql: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        import sqlite_utils
+
+        with self._reading() as connection:
+            reader = sqlite_utils.Database(connection, recursive_triggers=False, execute_plugins=False)
+            return list(reader.query(sql, list(parameters)))
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         with self.transaction():
@@ -158,7 +170,17 @@ class SqliteDatabase(Database):
     def scrub(self) -> None:
         try:
             with self._writer.lock:
-                self._open(self._writer).executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+                connection = self._open(self._writer)
+                connection.executescript("VACUUM")
+                deadline = time.monotonic() + _BUSY_SECONDS
+                # Kept out, it says so and raises nothing. Beside another checkpoint it does not wait.
+                while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                    if time.monotonic() >= deadline:
+                        raise StoreError(
+                            f"another program is in the middle of reading {self.location}, which keeps old"
+                            f" pages there and in {self.location}-wal; close it or let it finish"
+                        )
+                    time.sleep(0.05)
         except sqlite3.Error as error:
             raise self._failure(error) from error
 

@@ -1,0 +1,48 @@
+"""Which tables hold what users said, or say which runs were theirs. Every table is named here, once.
+
+A test fails for a table that is missing, and for one of `CONTENT_TABLES` that `forget` does not empty.
+"""
+
+# Their rows have the `trace_id` and `span_id` of a run, and go with it, on request and by retention.
+# Runs come first: that waits for a verdict that is being stored, which then goes with the rest.
+RUN_TABLES = ("runs", "results", "run_marks", "labels", "draws", "run_cases")
+# Their rows have a `trace_id`, may exist without a stored run, and go when the trace is forgotten.
+TRACE_TABLES = ("spool_traces", "spool_parts", "spool_held", "outbox", "feedback")
+CONTENT_TABLES = (
+    *RUN_TABLES,
+    *TRACE_TABLES,
+    # The database removes these with the run.
+    "run_words",
+    "failed_tools",
+    "search_backlog",
+    # `JudgeCache.forget`
+    "verdicts",
+    "verdict_subjects",
+    # `erasure.end_jobs`
+    "jobs",
+)
+# A name may be a pattern.
+TABLES_WITHOUT_CONTENT = (
+    # Sums and figures
+    "hourly",
+    "tallies",
+    "paces",
+    "spending",
+    "sizes",
+    "alarms",
+    "audits",
+    "removed_until",
+    # Our own names and messages
+    "versions",
+    "notices",
+    "migrations",
+    "store_name",
+    # Hashes
+    "copied_rows",
+    "forgotten",
+    # Its jobs have no arguments.
+    "procrastinate_*",
+    # SQLite's own, and the inner parts of `run_words`, which `SearchIndex.purge` clears of erased words
+    "sqlite_*",
+    "run_words_*",
+)
