@@ -34,7 +34,7 @@ def kept(store):
     return [at for (at,) in store.db.query("SELECT at FROM runs ORDER BY at")]
 
 
-@pytest.mark.parametrize(("max_mb", "left"), [(5, 1510), (1.05, 10)])
+@pytest.mark.parametrize(("max_mb", "left"), [(2.5, 1510), (1.05, 10)])
 def test_a_few_large_runs_cost_only_the_room_they_take_and_a_removal_is_told(store, caplog, max_mb, left):
     with Serve({"store": store.db.location, "retention": {"max_mb": max_mb}}) as serve:
         start = serve.clock() - 5000
