@@ -74,6 +74,10 @@ class Redactor:
             case, input=mask(case.input), expected=mask(case.expected)
         )
 
+    def attributes(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        masked: Mapping[str, Any] = self._masker()(attributes) if self._active else attributes
+        return masked
+
     def text(self, text: str) -> str:
         masked: str = self._masker()(text) if self._active else text
         return masked
@@ -96,7 +100,9 @@ class Redactor:
         if not self._active:
             return result
         mask = self._masker()
-        return replace(result, reason=mask(result.reason), details=mask(result.details))
+        return replace(
+            result, **{name: mask(getattr(result, name)) for name in ("reason", "details", "prompt")}
+        )
 
     def identifier(self, identifier: str) -> str:
         """An id that is itself personal data is kept as a hash, which `forget` can still find."""

@@ -28,9 +28,11 @@ from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.feedback import Feedback, Feedbacks
 from agentlens_otel.store.health import Health
+from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.marks import Marks
-from agentlens_otel.store.results import HourlySums, Results, Slice, StoredRun
+from agentlens_otel.store.results import Results, StoredRun
 from agentlens_otel.store.search import SearchIndex
+from agentlens_otel.store.slices import Slice
 
 TARGET_MS = 200
 DAYS = 30

@@ -14,6 +14,7 @@ from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.reporting.report import build_report
 from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.review.spot_check import SpotCheck
+from agentlens_otel.sampling.queue_room import QueueRoom
 from agentlens_otel.sampling.sampler import Candidate, Sampler
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.ledger import Ledger
@@ -56,17 +57,19 @@ def simulate(scenario: Scenario, seed: int) -> dict[str, Interval | None]:
     )
     truth = {}
     with closing(connect(":memory:")) as db, db.transaction():
-        sampler = Sampler(config.sampling, Ledger(db), estimate=lambda candidate: [0.0])
+        sampler = Sampler(config.sampling, Ledger(db), costs=lambda candidate: [])
         results, spot_check, queue = Results(db), SpotCheck(db, config), ReviewQueue(db, "judge", "v1")
         results.add_version("judge", "v1", is_judge=True, model=None, now=0)
         for minute, count in enumerate(RUNS_EACH_MINUTE):
             now, runs = 60.0 * minute, [_run(generator) for _ in range(count)]
-            for run, draw in zip(runs, sampler.sample(list(map(Candidate, runs)), now).draws, strict=True):
-                if draw.decision == "sampled":
+            for run, choice in zip(
+                runs, sampler.sample(list(map(Candidate, runs)), now, QueueRoom()).choices, strict=True
+            ):
+                if choice.decision == "sampled":
                     stored = StoredRun(run, now)
                     good = truth[stored.key] = generator.random() < PASSES[bool(run.error)]
                     passed = generator.random() < JUDGE_PASSES[good]
-                    result = EvalResult("judge", passed, passed, version="v1", probability=draw.probability)
+                    result = EvalResult("judge", passed, passed, version="v1", probability=choice.probability)
                     results.add_run(stored)
                     results.add_verdict(stored, result, now)
                     spot_check.consider(stored, result, now)

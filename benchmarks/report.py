@@ -20,7 +20,9 @@ from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.results import HourlySums, Results, Slice, StoredRun
+from agentlens_otel.store.hourly import HourlySums
+from agentlens_otel.store.results import Results, StoredRun
+from agentlens_otel.store.slices import Slice
 
 DAYS = 30
 JUDGES = ("polite", "faithful")

@@ -6,11 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from agentlens_otel.config import Config
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.evaluators.evaluator_set import EvaluatorSet
 from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.store.cache import JudgeCache
+from agentlens_otel.store.database import Database
 
-_ERRORS_BEFORE_GIVING_UP = 10
+ERRORS_BEFORE_GIVING_UP = 10
 
 
 class Subject(NamedTuple):
@@ -45,17 +49,18 @@ def estimate(judge: Judge, subjects: Iterable[Subject]) -> Cost:
 class Asking:
     """Asks a judge, and gives up on one that only fails: it is down, or not set up."""
 
-    def __init__(self, judge: Judge) -> None:
+    def __init__(self, judge: Judge, config: Config, db: Database) -> None:
+        self._evaluators = EvaluatorSet([judge], config, lambda: JudgeCache(db))
         self._judge = judge
         self.outcomes = Counter[str]()
         self.last_error: str | None = None
 
     async def ask(self, subject: Subject) -> EvalResult:
-        result = await self._judge.aevaluate(*subject)
+        result = await self._evaluators.judge(self._judge, *subject)
         self.outcomes[result.outcome] += 1
         if result.outcome == "error":
             self.last_error = result.reason
-            if self.outcomes["error"] >= _ERRORS_BEFORE_GIVING_UP:
+            if self.outcomes["error"] >= ERRORS_BEFORE_GIVING_UP:
                 self.refuse_only_errors()
         return result
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 from agentlens_otel.calibration import probes
 from agentlens_otel.calibration.asking import Asking, Cost, Subject, cost_of, estimate, total
 from agentlens_otel.calibration.calibration_set import stored_set
-from agentlens_otel.config import JudgeSettings
+from agentlens_otel.config import Config
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.evaluators.concurrency import map_bounded
@@ -22,7 +22,7 @@ from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Labels
 from agentlens_otel.store.results import Results, RunKey
 from agentlens_otel.trust import bias
-from agentlens_otel.trust.drawing import lot
+from agentlens_otel.trust.drawing import random_number
 from agentlens_otel.trust.intervals import Interval
 
 # How far back an audit looks for runs.
@@ -75,12 +75,13 @@ class _ProbeResults:
 class Auditor:
     """Chooses stored runs, asks a judge about altered copies of them, and stores what that shows."""
 
-    def __init__(self, db: Database, judge: Judge, settings: JudgeSettings, runs: int) -> None:
+    def __init__(self, db: Database, judge: Judge, config: Config, runs: int) -> None:
+        settings = config.judge
         self._db = db
         self._concurrency = settings.concurrency
         self._pairwise_judge = probes.pairwise_judge(judge, settings)
         self._judge = judge.uncached()
-        self._asking = Asking(self._judge)
+        self._asking = Asking(self._judge, config, db)
         self._results: list[EvalResult] = []
         verdicts = latest_verdicts(db, judge.name, judge.version, _RECENT_RUNS)
         self._subjects = self._choose(verdicts, runs)
@@ -91,7 +92,9 @@ class Auditor:
         ]
         self._longest = max(len(run.output or "") for run, _ in self._subjects)
         labelled = [member for member in stored_set(db, judge.name, judge.version) if member.earlier]
-        self._labelled = sorted(labelled, key=lambda member: lot("audit", member.stored.key))[: 4 * runs]
+        self._labelled = sorted(labelled, key=lambda member: random_number("audit", member.stored.key))[
+            : 4 * runs
+        ]
 
     def _subject(self, key: RunKey) -> Subject | None:
         stored = Results(self._db).run(key)
@@ -101,7 +104,7 @@ class Auditor:
 
     def _choose(self, verdicts: Sequence[tuple[RunKey, bool, float]], runs: int) -> list[Subject]:
         """Fails and passes in turn. A version that has judged nothing yet takes any recent runs."""
-        shuffled = sorted(verdicts, key=lambda verdict: lot("audit", verdict[0]))
+        shuffled = sorted(verdicts, key=lambda verdict: random_number("audit", verdict[0]))
         fails, passes = ([key for key, passed, _ in shuffled if passed == side] for side in (False, True))
         keys = list(filter(None, chain(*zip_longest(fails, passes))))
         if not keys:
@@ -139,7 +142,7 @@ class Auditor:
             self._judge.name,
             self._judge.version,
             now,
-            sum(result.details.get("calls", 0) for result in self._results),
+            sum(result.usage.calls for result in self._results),
             sum(result.outcome == "error" for result in self._results),
             None if None in costs else sum(result.cost_usd or 0 for result in self._results),
             findings,

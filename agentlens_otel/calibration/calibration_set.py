@@ -152,11 +152,13 @@ def _earlier(cells: Mapping[str, str], evaluator: str, scale: Scale | None) -> E
     return EvalResult(evaluator, passed=label.outcome == "pass", details=details, version=version)
 
 
-def rescore(
-    db: Database, judge: Judge, members: Sequence[Member], concurrency: int, now: float
-) -> Calibrated:
+def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Config, now: float) -> Calibrated:
     """The verdicts are stored outside every rate, as labelled runs are no fair sample of traffic."""
-    results = asyncio.run(map_bounded(Asking(judge).ask, [member.subject for member in members], concurrency))
+    results = asyncio.run(
+        map_bounded(
+            Asking(judge, config, db).ask, [member.subject for member in members], config.judge.concurrency
+        )
+    )
     scored = [
         (member, result) for member, result in zip(members, results, strict=True) if result.passed is not None
     ]

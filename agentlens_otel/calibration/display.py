@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
 
 from agentlens_otel.calibration.calibration import FIGURE_NAMES, Calibrated, Calibration, figure_text
-from agentlens_otel.model import OUTCOMES
 from agentlens_otel.terminal import plain, print_json, print_table, say
 from agentlens_otel.text import one_line
 from agentlens_otel.trust.agreement import Agreement, spelled
@@ -17,7 +16,6 @@ from agentlens_otel.trust.agreement import Agreement, spelled
 if TYPE_CHECKING:
     from agentlens_otel.calibration.asking import Cost
     from agentlens_otel.calibration.audit import Audit
-    from agentlens_otel.calibration.rejudge import Rejudged
     from agentlens_otel.trust.bias import Finding
 
 _STATUS_STYLES = {"ok": "green", "flagged": "bold red", "unclear": "yellow", "unmeasured": "dim"}
@@ -155,16 +153,3 @@ def measured(finding: Finding) -> str:
     form = "+.2f" if measure in ("correlation", "score change") else ".0%"
     estimate, low, high = (format(value, form) for value in finding.figure.to_json().values())
     return f"{measure} {estimate} ({low} to {high})"
-
-
-def show_rejudged(done: Sequence[Rejudged]) -> None:
-    print_table(
-        ["evaluator", "version", *OUTCOMES],
-        [[each.evaluator, each.version, *(each.outcomes[outcome] for outcome in OUTCOMES)] for each in done],
-    )
-    for each in done:
-        if each.last_error:
-            say(f"{each.evaluator}: run again to retry the errors. The last was: {each.last_error}", "yellow")
-        if not each.outcomes and not each.passed_over:
-            say(f"{each.evaluator}: the window has no sampled run that this version has not judged.")
-    say("`agentlens-otel report` shows each version's rate.", "dim")

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import signal
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.moments import read_moment
+
+if TYPE_CHECKING:
+    from agentlens_otel.live.pipeline import Pipeline
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
@@ -32,7 +36,7 @@ def with_config(command: Callable[..., Any]) -> Callable[..., Any]:
     return configured
 
 
-class Moment(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+class AgeOrDate(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     """An age or a date, as Unix seconds."""
 
     name = "age_or_date"
@@ -42,3 +46,13 @@ class Moment(click.ParamType):  # type: ignore[type-arg, unused-ignore]
             return read_moment(value, time.time())
         except InputError as error:
             self.fail(str(error), param, ctx)
+
+
+def follow_config(pipeline: Pipeline) -> None:
+    """Have a running service take up changes in the file that `with_config` read, at once on SIGHUP."""
+    from agentlens_otel.config import config_path
+
+    given = click.get_current_context().params
+    read_now = pipeline.follow(config_path(given["config_path"]), given["db"])
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: read_now())

@@ -239,10 +239,14 @@ def parse_config(document: Any, source: str = "configuration") -> Config:
     return validate(Config, document, source)
 
 
+def config_path(path: str | os.PathLike[str] | None = None) -> Path:
+    return Path(path or os.getenv("AGENTLENS_CONFIG") or DEFAULT_CONFIG)
+
+
 def load_config(path: str | os.PathLike[str] | None = None) -> Config:
     """Read `path`, else $AGENTLENS_CONFIG, else ./agentlens.yaml if it exists, else the defaults."""
     path = path or os.getenv("AGENTLENS_CONFIG")
     if not path and not Path(DEFAULT_CONFIG).exists():
         return Config()
-    file = Path(path or DEFAULT_CONFIG)
+    file = config_path(path)
     return parse_config(read_yaml(file), str(file))

@@ -57,15 +57,15 @@ def send_runs(server: Server) -> None:
 
 def wait_for_verdicts(server: Server) -> None:
     receiver, start = server.receiver, time.monotonic()
-    handler = receiver.pipeline.handler
+    pipeline = receiver.pipeline
     while receiver.spool.open_traces() and time.monotonic() < start + _ASSEMBLY_SECONDS:
-        handler.wait_for_result(0.05)
+        pipeline.wait_for_result(0.05)
     with console(stderr=True).status("Judging") as status:
         while (pending := receiver.store.jobs.pending()) and time.monotonic() < start + _JUDGING_SECONDS:
-            if handler.is_stuck or handler.is_unreachable:
+            if pipeline.is_stuck or pipeline.is_unreachable:
                 return
             status.update(f"Judging: {pending} verdicts to go")
-            handler.wait_for_result(0.25)
+            pipeline.wait_for_result(0.25)
 
 
 def show(server: Server, since: float) -> None:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from agentlens_otel.emit.names import COUNTERS
-from agentlens_otel.emit.records import criteria_of
 from agentlens_otel.errors import StoreError
 from agentlens_otel.model import OUTCOMES, EvalResult
-from agentlens_otel.store.results import Slice
+from agentlens_otel.store.slices import Slice
 
 Labels = Mapping[str, str]
 OTHER = "__other__"
@@ -20,6 +19,8 @@ _TRUSTED = {"evaluator", "version", "judge_model", "outcome", "decision", "crite
 
 
 class Metrics:
+    """Owns our instruments, and folds label values past the cap into one."""
+
     def __init__(self, meter: Meter, max_label_values: int) -> None:
         self._meter = meter
         self._max_label_values = max_label_values
@@ -81,13 +82,15 @@ class Metrics:
         self.add("evaluation.score.weighted", result.score * weight * times, labels)
         for _ in range(times):
             self._scores.record(result.score, labels)
-        for criterion, verdict in criteria_of(result).items():
+        for criterion, verdict in result.criteria.items():
+            if verdict.score is None:
+                continue
             one = {**labels, "criterion": criterion}
-            outcome = "pass" if verdict.get("passed") else "fail"
+            outcome = "pass" if verdict.passed else "fail"
             self.add_one_of(
                 "criteria.weighted", weight * times, one | {"outcome": outcome}, "outcome", OUTCOMES[:2]
             )
-            self.add("criterion.score.weighted", verdict["score"] * weight * times, one)
+            self.add("criterion.score.weighted", verdict.score * weight * times, one)
 
     def gauge(self, name: str, description: str, read: Callable[[], Iterable[tuple[Labels, float]]]) -> None:
         def observe(_: CallbackOptions) -> list[Observation]:

@@ -14,6 +14,8 @@ _REPEAT_AFTER_SECONDS = 3600
 
 
 class Monitor:
+    """Passes counts to the metrics and problems to the log, and keeps both for the status page."""
+
     def __init__(self, metrics: Metrics, health: Health, clock: Callable[[], float]) -> None:
         self.metrics = metrics
         self._health = health
@@ -43,6 +45,12 @@ class Monitor:
                 return
             self._logged[kind] = now
         log.warning("agentlens-otel: %s", message)
+
+    def clear(self, kind: str) -> None:
+        """The problem is over: it leaves the status page, and is logged again if it returns."""
+        with self._lock:
+            self._notices[kind] = ""
+            self._logged.pop(kind, None)
 
     def save(self) -> None:
         with self._lock:

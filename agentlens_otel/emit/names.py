@@ -23,6 +23,7 @@ COUNTERS = {
     "evaluations": "Results, by outcome",
     "evaluations.weighted": "Results, each weighted by 1 / its probability",
     "evaluations.weight_squared": "The squares of those weights, for the effective sample size",
+    "evaluations.left_out": "Runs for which an evaluator's `when` did not hold",
     "evaluation.score.weighted": "Scores, each weighted by 1 / its probability",
     "criteria.weighted": "Verdicts on single criteria, each weighted by 1 / its probability",
     "criterion.score.weighted": "Scores on single criteria, each weighted by 1 / its probability",

@@ -27,10 +27,10 @@ def result_attributes(result: EvalResult, *, explain: bool) -> dict[str, Value]:
             names.SCORE_VALUE: _score(result.score),
             names.SCORE_LABEL: None if outcome == "error" else outcome,
             names.EXPLANATION: result.reason if explain else None,
-            names.ERROR_TYPE: error_type(result) if outcome == "error" else None,
+            names.ERROR_TYPE: result.error and result.error.type,
             names.EVALUATOR_VERSION: result.version,
             names.JUDGE_MODEL: result.model,
-            names.CACHED: bool(result.details.get("cached")),
+            names.CACHED: result.usage.cached,
             names.PROBABILITY: _score(result.probability),
             **_criterion_scores(names.CRITERION_PREFIX, result),
         }
@@ -51,23 +51,8 @@ def top_span_attributes(results: Iterable[EvalResult], *, explain: bool) -> dict
     return _known(attributes)
 
 
-def error_type(result: EvalResult) -> str:
-    error = result.details.get("error")
-    return str(error.get("type") or "_OTHER") if isinstance(error, Mapping) else "_OTHER"
-
-
-def criteria_of(result: EvalResult) -> dict[str, Mapping[str, Any]]:
-    """The scored criteria. A user's evaluator may put anything under that key."""
-    criteria = result.details.get("criteria")
-    return {
-        str(name): verdict
-        for name, verdict in (criteria.items() if isinstance(criteria, Mapping) else ())
-        if isinstance(verdict, Mapping) and isinstance(verdict.get("score"), int | float)
-    }
-
-
-def _criterion_scores(prefix: str, result: EvalResult) -> dict[str, float]:
-    return {f"{prefix}.{name}.score": float(each["score"]) for name, each in criteria_of(result).items()}
+def _criterion_scores(prefix: str, result: EvalResult) -> dict[str, float | None]:
+    return {f"{prefix}.{name}.score": _score(each.score) for name, each in result.criteria.items()}
 
 
 def _score(value: float | None) -> float | None:
@@ -104,6 +89,9 @@ def evaluation_span(
     """Its id follows from the result, so that a backend can tell a repeat after a crash."""
     trace_id, span_id = stored.key
     identity = f"{trace_id}/{span_id}/{result.evaluator}/{result.version}"
+    if result.error:
+        # A verdict may yet replace it, and a backend drops a span whose id it has seen.
+        identity += "/error"
     request = ExportTraceServiceRequest()
     by_resource = request.resource_spans.add()
     add_attributes(by_resource.resource, stored.resource)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from agentlens_otel.config.conditions import When
-from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.evaluators.background import in_thread
+from agentlens_otel.model import OVER_BUDGET, Case, EvalResult, Run
 
 if TYPE_CHECKING:
     from agentlens_otel.config import JudgeSettings
@@ -24,6 +27,13 @@ class JudgeBusyError(Exception):
         self.retry_after = retry_after
 
 
+class OverBudgetError(JudgeBusyError):
+    """What is left of the day's budget would not cover the call."""
+
+    def __init__(self) -> None:
+        super().__init__("the judge was not asked: sampling.budget_usd_per_day is used up", OVER_BUDGET)
+
+
 class JudgeSetupError(Exception):
     """No model, a missing or rejected key, an unknown model: no call works until the user acts."""
 
@@ -37,6 +47,8 @@ class Evaluator(ABC):
     kind: ClassVar[str]
     name: str
     when: When | None = None
+    # Whether live runs are sampled and queued for it, as for a judge, because it is slow or calls a model.
+    sampled: bool = False
 
     @property
     @abstractmethod
@@ -46,12 +58,24 @@ class Evaluator(ABC):
     def applies_to(self, run: Run, *, check_failed: bool = False) -> bool:
         return self.when is None or self.when.matches(run, check_failed=check_failed)
 
+    def stamped(self, result: EvalResult, run: Run, case: Case | None) -> EvalResult:
+        """The result with this evaluator's name and version, and the ids of what it is about."""
+        return replace(
+            result,
+            evaluator=self.name,
+            version=self.version,
+            trace_id=run.trace_id,
+            span_id=run.span_id,
+            case_id=(case.id or None) if case else None,
+        )
+
     @abstractmethod
     def evaluate(self, run: Run, case: Case | None = None) -> EvalResult:
         """A failure to evaluate is a result with outcome `error`, not an exception."""
 
     async def aevaluate(self, run: Run, case: Case | None = None) -> EvalResult:
-        return self.evaluate(run, case)
+        """On a thread, so that one that hangs holds up nothing else."""
+        return await asyncio.wrap_future(in_thread(lambda: self.evaluate(run, case)))
 
 
 class Judge(Evaluator):
@@ -64,6 +88,11 @@ class Judge(Evaluator):
     def bind(self, settings: JudgeSettings, cache: JudgeCache | None) -> Self:
         """A copy that falls back on these where it was given no model, client or cache of its own."""
 
+    @property
+    def is_bound(self) -> bool:
+        """Whether it has been given settings to fall back on."""
+        return True
+
     @abstractmethod
     def uncached(self) -> Self:
         """A copy that always asks the model and stores nothing."""
@@ -73,10 +102,9 @@ class Judge(Evaluator):
     def model_name(self) -> str | None:
         """The model that is asked, or None while none is set."""
 
-    @property
-    @abstractmethod
-    def modelless_version(self) -> str:
-        """What `version` is while no model is set. Jobs queued then are taken once there is one."""
+    def shutdown_warnings(self, now: float) -> list[str]:
+        """A sentence for each of its models that its provider is about to shut down."""
+        return []
 
     @property
     def grading(self) -> Scale | None:
@@ -94,3 +122,7 @@ class Judge(Evaluator):
     @abstractmethod
     def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
         """Without calling: `calls` not in the cache, and their `cost_usd` (None if the price is unknown)."""
+
+    def most_cost(self, run: Run) -> float:
+        """What one attempt costs if every reply is as long as it may be."""
+        return self.estimate(run)["cost_usd"] or 0.0

@@ -21,6 +21,7 @@ from agentlens_otel.evaluators.definition import Definition, parameters
 from agentlens_otel.evaluators.judges.overall import AnswerRelevance, Faithfulness
 from agentlens_otel.evaluators.judges.panel import LLMPanel
 from agentlens_otel.evaluators.kinds import BUILT_IN
+from agentlens_otel.evaluators.sampled import SampledEvaluator
 from agentlens_otel.store.cache import JudgeCache
 
 
@@ -159,6 +160,8 @@ def bind_all(
             names = (f"{each.name}_{number}" for number in range(2, len(given) + 2))
             each = _renamed(each, next(name for name in names if name not in taken))
             taken.add(each.name)
+        if each.sampled and not isinstance(each, Judge):
+            each = SampledEvaluator(each)
         bound[each.name] = each.bind(settings, cache) if isinstance(each, Judge) else each
     return list(bound.values())
 

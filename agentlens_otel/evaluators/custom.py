@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -15,14 +14,15 @@ from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.background import in_thread
 from agentlens_otel.evaluators.checks.check import crashed
-from agentlens_otel.evaluators.definition import INTERNAL, DefinedEvaluator, digest
+from agentlens_otel.evaluators.definition import INTERNAL, UNVERSIONED, DefinedEvaluator
 from agentlens_otel.evaluators.kinds import BUILT_IN, PRESETS
+from agentlens_otel.evaluators.versioning import code_digest, digest
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.text import as_text, storable
 
 Function = Callable[..., Any]
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-_COMMON = ("name", "threshold", "when")
+_COMMON = ("name", "threshold", "when", "sampled")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,7 @@ class FunctionEvaluator(DefinedEvaluator):
     source: str = field(repr=False, metadata=INTERNAL)
     params: Mapping[str, Any] = field(default_factory=dict, metadata=INTERNAL)
     threshold: Share = 0.5
+    sampled: bool = field(default=False, metadata=UNVERSIONED)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **{**self.params, **kwargs})
@@ -55,7 +56,7 @@ class FunctionEvaluator(DefinedEvaluator):
     @property
     def parameter_names(self) -> list[str]:
         """The first takes the shorthand."""
-        return [*self._signature[1], "threshold", "name", "when"]
+        return [*self._signature[1], "threshold", "name", "when", "sampled"]
 
     @property
     def missing_parameters(self) -> list[str]:
@@ -90,7 +91,7 @@ class FunctionEvaluator(DefinedEvaluator):
             result = self._read(returned)
         except (Exception, SystemExit) as error:
             result = crashed(self.name, error)
-        return self._signed(result, run, case)
+        return self.stamped(result, run, case)
 
     async def aevaluate(self, run: Run, case: Case | None = None) -> EvalResult:
         if not inspect.iscoroutinefunction(self.function):
@@ -99,7 +100,7 @@ class FunctionEvaluator(DefinedEvaluator):
             result = self._read(await self._call(run, case))
         except (Exception, SystemExit) as error:
             result = crashed(self.name, error)
-        return self._signed(result, run, case)
+        return self.stamped(result, run, case)
 
     def _read(self, returned: Any) -> EvalResult:
         given: Mapping[str, Any]
@@ -150,26 +151,6 @@ def _jsonable(details: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(details, default=str))) if details else {}
 
 
-def _source(function: Function) -> str:
-    """The function's text, with the plain values that it closes over or was given by `partial`."""
-    if isinstance(function, partial):
-        return digest(_source(function.func), function.args, function.keywords)
-    target = function if inspect.isroutine(function) else type(function).__call__
-    code = inspect.unwrap(target).__code__
-    try:
-        text = inspect.getsource(code)
-    except OSError:
-        # Typed at a prompt.
-        text = digest(
-            code.co_code.hex(), code.co_names, [each for each in code.co_consts if not inspect.iscode(each)]
-        )
-    held = []
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):
-            held.append(cell.cell_contents)
-    return digest(text, [each for each in held if isinstance(each, str | int | float | tuple)])
-
-
 @overload
 def evaluator(
     function: Function,
@@ -179,10 +160,18 @@ def evaluator(
     threshold: float = ...,
     register: bool = ...,
     replace: bool = ...,
+    sampled: bool = ...,
+    version: str | None = ...,
 ) -> FunctionEvaluator: ...
 @overload
 def evaluator(
-    *, name: str | None = ..., threshold: float = ..., register: bool = ..., replace: bool = ...
+    *,
+    name: str | None = ...,
+    threshold: float = ...,
+    register: bool = ...,
+    replace: bool = ...,
+    sampled: bool = ...,
+    version: str | None = ...,
 ) -> Callable[[Function], FunctionEvaluator]: ...
 def evaluator(
     function: Function | None = None,
@@ -192,18 +181,24 @@ def evaluator(
     threshold: float = 0.5,
     register: bool = True,
     replace: bool = False,
+    sampled: bool = False,
+    version: str | None = None,
 ) -> FunctionEvaluator | Callable[[Function], FunctionEvaluator]:
     """Make `function(run, case, **params)`, sync or async, an evaluator that configuration files can name.
 
     It returns a bool, a number from 0 to 1 (a pass at `threshold`), either with a reason as a pair,
-    a mapping with `score` or `passed`, or an EvalResult.
+    a mapping with `score` or `passed`, or an EvalResult. With `sampled`, it gets the sample of live runs that
+    judges get. `version` stands for the function's code and values, where those are no guide.
     """
 
     def decorate(function: Function) -> FunctionEvaluator:
         if not callable(function):
             raise InputError("@evaluator takes a function; to name it, write @evaluator(name=...)")
         kind = name or getattr(function, "__name__", type(function).__name__)
-        made = FunctionEvaluator(kind=kind, function=function, source=_source(function), threshold=threshold)
+        source = code_digest(function) if version is None else str(version)
+        made = FunctionEvaluator(
+            kind=kind, function=function, source=source, threshold=threshold, sampled=sampled
+        )
         if register:
             earlier = registered.get(kind)
             # Running a notebook cell again, or reloading a module, defines the same function anew.

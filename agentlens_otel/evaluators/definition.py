@@ -1,9 +1,7 @@
 """An evaluator as a frozen dataclass: its fields are its parameters, checked when it is built."""
 
-import hashlib
-import json
 from collections.abc import Iterator
-from dataclasses import Field, dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields
 from functools import cache, cached_property
 from types import GenericAlias
 from typing import Annotated, Any, ClassVar, get_type_hints
@@ -13,7 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, StringConstraints, TypeAdapter
 from agentlens_otel.config.conditions import When
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Evaluator
-from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.evaluators.versioning import digest
 
 # Field metadata: a parameter that cannot change a verdict, and a field that is no parameter at all.
 UNVERSIONED = {"versioned": False}
@@ -23,21 +21,6 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 OneOrMore = BeforeValidator(lambda given: given if isinstance(given, list | tuple | None) else [given])
 
 _RULES = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, default=_plain).encode()).hexdigest()[:12]
-
-
-def _plain(value: Any) -> Any:
-    """What stands for a value in a digest. It must be the same in every process."""
-    if isinstance(value, Evaluator):
-        return value.version
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    if callable(value) or " at 0x" in repr(value):
-        return getattr(value, "__qualname__", type(value).__qualname__)
-    return repr(value)
 
 
 @cache
@@ -87,13 +70,3 @@ class Definition:
 @dataclass(frozen=True, kw_only=True)
 class DefinedEvaluator(Definition, Evaluator):
     when: When | None = field(default=None, metadata=UNVERSIONED)
-
-    def _signed(self, result: EvalResult, run: Run, case: Case | None) -> EvalResult:
-        return replace(
-            result,
-            evaluator=self.name,
-            version=self.version,
-            trace_id=run.trace_id,
-            span_id=run.span_id,
-            case_id=(case.id or None) if case else None,
-        )

@@ -23,6 +23,7 @@ GAUGES = {
     "agentlens.report.judged": "Verdicts behind the rates",
     "agentlens.report.errors": "Judge errors left out of the rates",
     "agentlens.report.skipped_share": "Share of runs that the evaluator skipped",
+    "agentlens.report.uncovered_share": "Share of runs that the rates know nothing of",
     "agentlens.report.cost_usd": "What the verdicts behind the rates cost",
     "agentlens.labels.counted": "Drawn labels behind the corrected rate",
     "agentlens.labels.to_halve": "More labels that would halve the corrected interval",
@@ -45,7 +46,9 @@ Labels = dict[str, str]
 _Reading = tuple[str, Labels, Interval | float | None]
 
 
-def register_store_gauges(metrics: Metrics, store: Store, config: Config, clock: Callable[[], float]) -> None:
+def register_store_gauges(
+    metrics: Metrics, store: Store, config: Callable[[], Config], clock: Callable[[], float]
+) -> None:
     metrics.gauge(
         "agentlens.jobs.pending", "Judge jobs waiting or running", lambda: [({}, store.jobs.pending())]
     )
@@ -55,7 +58,7 @@ def register_store_gauges(metrics: Metrics, store: Store, config: Config, clock:
 
     @lru_cache(maxsize=1)
     def report(period: float) -> dict[str, list[tuple[dict[str, str], float]]]:
-        return read_gauges(store.db, config, clock())
+        return read_gauges(store.db, config(), clock())
 
     def series(name: str) -> list[tuple[dict[str, str], float]]:
         return report(clock() // _REPORT_LASTS_SECONDS).get(name, [])
@@ -103,6 +106,7 @@ def _rates(labels: Labels, figures: Figures, *, is_judge: bool) -> Iterator[_Rea
     yield "report.judged", labels, figures.judged
     yield "report.errors", labels, figures.errors
     yield "report.skipped_share", labels, figures.skipped_share
+    yield "report.uncovered_share", labels, figures.uncovered_share
     if is_judge:
         yield "pass_rate.corrected", labels, figures.corrected_rate
         yield "report.cost_usd", labels, figures.cost_usd

@@ -1,42 +1,55 @@
 """Wires the stages that follow assembly, for the receiver, the span processor and the worker alike."""
 
 import asyncio
-import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader
 
-from agentlens_otel.background import Loop, start_thread
+from agentlens_otel.background import Loop, describe, start_thread
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.emit import names
-from agentlens_otel.emit.exporter import OutboxExporter
 from agentlens_otel.emit.meters import MetricPusher, own_meter_provider
 from agentlens_otel.emit.metrics import Metrics
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.publisher import Publisher
 from agentlens_otel.emit.senders import Sender
-from agentlens_otel.evaluators import bind_all, build_evaluators
+from agentlens_otel.errors import StoreError
 from agentlens_otel.evaluators.base import Evaluator, Judge
+from agentlens_otel.live.account import LiveAccount
 from agentlens_otel.live.admission import Admission
+from agentlens_otel.live.deciding import Decided, decide
+from agentlens_otel.live.exports import Exports
+from agentlens_otel.live.feedback import Complaints
 from agentlens_otel.live.gauges import register_store_gauges
-from agentlens_otel.live.handler import JudgeHandler
-from agentlens_otel.live.verdicts import Verdicts
-from agentlens_otel.store.clock_steps import pull_back
-from agentlens_otel.store.outbox import Outbox, Signal
-from agentlens_otel.store.retention import Retention
+from agentlens_otel.live.handler import JobRunner
+from agentlens_otel.live.handover import Handover
+from agentlens_otel.live.policy import build_policy
+from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
+from agentlens_otel.live.reload import Reloader
+from agentlens_otel.live.upkeep import Upkeep
+from agentlens_otel.model import Run
+from agentlens_otel.store.feedback import Feedbacks
+from agentlens_otel.store.jobs import JOB_KINDS, JobKind
+from agentlens_otel.store.outbox import Signal
+from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.store import Store
 
-# At shutdown, how long a backend that is known to be failing gets to answer.
-_LAST_TRY_SECONDS = 1
+_COMMAND_STOP_SECONDS = 30
 
 
 class Pipeline:
-    """Metrics go to `meter_provider` if one is given, else to `readers` and the sender for metrics."""
+    """Takes complete runs through checks, sampling, judges, the store and export.
+
+    Its callers use its methods, and `reader`, `monitor` and `exports`. Metrics go to `meter_provider` if one
+    is given, else to `readers` and the sender for metrics. Deadlines are on the monotonic clock.
+    """
 
     def __init__(
         self,
@@ -45,141 +58,180 @@ class Pipeline:
         senders: Mapping[Signal, Sender],
         *,
         evaluators: Sequence[Evaluator] | None = None,
+        kinds: Sequence[JobKind] = JOB_KINDS,
         meter_provider: MeterProvider | None = None,
         readers: Sequence[MetricReader] = (),
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self.config, self.store, self.clock = config, store, clock
-        self._senders = senders
+        self._store, self._clock = store, clock
+        self._policy = build_policy(config, store, evaluators)
         self.reader = Reader(config.fields)
-        self.evaluators = (
-            build_evaluators(config, store.cache)
-            if evaluators is None
-            else bind_all(evaluators, config.judge, store.cache)
-        )
-        self._pusher = (
-            MetricPusher(senders["metrics"]) if "metrics" in senders and not meter_provider else None
-        )
+        pusher = MetricPusher(senders["metrics"]) if "metrics" in senders and not meter_provider else None
         meter_provider = meter_provider or own_meter_provider(
-            [*readers, self._pusher.reader] if self._pusher else readers
+            [*readers, pusher.reader] if pusher else readers
         )
         metrics = Metrics(meter_provider.get_meter(names.SCOPE), config.limits.label_values)
-        self.monitor = Monitor(metrics, store.health, clock)
-        register_store_gauges(metrics, store, config, clock)
-
+        self.monitor = monitor = Monitor(metrics, store.health, clock)
+        register_store_gauges(metrics, store, lambda: self.config, clock)
+        self.exports = Exports(senders, pusher, config.export.metrics_interval, monitor, clock)
+        self.exports.send_from(store.outbox)
         publisher = Publisher(store.outbox, senders.keys() - {"metrics"}, explain=config.export.explanations)
-        verdicts = Verdicts(config, store, publisher, self.monitor)
-        self.admission = Admission(
-            config, self.evaluators, store, publisher, verdicts, self.monitor, self.reader.capture_hint
+        self._recorder = recorder = Recorder(store, publisher, monitor)
+        self._upkeep = upkeep = Upkeep(store, self.exports.outboxes, monitor, clock)
+        self._admission = Admission(store, recorder, monitor, self.reader.capture_hint, upkeep.job_limit)
+        self._jobs = JobRunner(
+            lambda: self._policy, kinds, store, recorder, monitor, clock, self.exports.wake
         )
-        self._judges = [each for each in self.evaluators if isinstance(each, Judge)]
-        self.handler = JudgeHandler(
-            self._judges,
-            store,
-            verdicts,
-            self.admission.sampler.budget,
-            self.monitor,
-            clock,
-            self.wake_exports,
-        )
+        self._handover = Handover(store, recorder, clock, owns_names=not store.route)
         self._stop_judging = threading.Event()
         self._judging: threading.Thread | None = None
-        # Woken whenever there are new results, and emptied in this order by `flush_exports`.
-        self.exports: list[Loop] = []
-        self._exporters: list[OutboxExporter] = []
-        self._outboxes: list[Outbox] = []
-        self.export_from(store.outbox)
-        self._max_pending_jobs = config.limits.pending_jobs
-        self._last_upkeep = math.inf
-        self._upkeeping = self.loop("upkeep", self._upkeep, 1)
-        self._retention = Retention(store.db)
-        self.retention = self.loop("retention", self._keep_within_limits, 30)
-        self._push = self.loop("metric export", self._push_metrics, config.export.metrics_interval)
+        self._upkeeping = self.loop("upkeep", self._each_second, 1)
+        self._retention = self.loop("retention", lambda: upkeep.keep_within_limits(self._policy), 30)
+        self._loops = [
+            self._upkeeping,
+            self._retention,
+            self.loop("model check", self._check_models, 6 * 3600),
+        ]
+
+    @property
+    def config(self) -> Config:
+        """As of the latest reload."""
+        return self._policy.config
+
+    @property
+    def evaluators(self) -> Sequence[Evaluator]:
+        return self._policy.evaluators.all
 
     def loop(self, name: str, step: Callable[[], object], interval: float) -> Loop:
         return Loop(name, step, interval, self.monitor.notice)
 
-    def export_from(self, outbox: Outbox) -> None:
-        self._outboxes.append(outbox)
-        for signal, sender in self._senders.items():
-            if signal != "metrics":
-                exporter = OutboxExporter(signal, outbox, sender, self.monitor, self.clock)
-                self._exporters.append(exporter)
-                self.exports.append(self.loop(f"export of {signal}", exporter.deliver, 0.25))
+    def decide(self, runs: Sequence[Run]) -> list[Decided]:
+        """Check runs, outside any transaction. One that trips our own code is shed, and costs only itself."""
+        policy = self._policy
+        account_of = partial(LiveAccount, self._store, self.monitor, self._clock, policy.sampler.budget)
+        try:
+            return decide(policy, runs, account_of)
+        except Exception as error:
+            if len(runs) > 1:
+                return [one for run in runs for one in self.decide([run])]
+            self.monitor.notice(
+                "admission", f"a run of trace {runs[0].trace_id} was left out: {describe(error)}"
+            )
+            self.count_shed("")
+            return []
+
+    def committing(self) -> AbstractContextManager[AfterCommit]:
+        """Open it around `commit`, and around any transaction that holds that."""
+        return committing()
+
+    def commit(self, decided: Sequence[Decided], now: float, after: AfterCommit) -> list[RunKey]:
+        """Gives the runs that were stored."""
+        return self._admission.commit(decided, now, after)
+
+    def count_shed(self, service: str) -> None:
+        self._recorder.count_runs(service, "shed")
+
+    def complaints(self, handled_runs: Callable[[str], Sequence[Run]]) -> Loop:
+        """A loop that has runs judged after a thumbs-down. `handled_runs` gives a trace's recent ones."""
+
+        def keep(run: Run, now: float) -> None:
+            for one in self.decide([run]):
+                self._admission.keep_outside_rates(one, now)
+
+        return self.loop(
+            "feedback", Complaints(Feedbacks(self._store.db), handled_runs, keep, self._clock).step, 1
+        )
 
     @property
-    def export_is_failing(self) -> bool:
-        return any(exporter.is_failing for exporter in self._exporters)
+    def is_stuck(self) -> bool:
+        """Whether no job can finish until the user acts."""
+        return self._jobs.is_stuck
 
-    def wake_exports(self) -> None:
-        for loop in self.exports:
+    @property
+    def is_unreachable(self) -> bool:
+        return self._jobs.is_unreachable
+
+    @property
+    def last_judge_failure(self) -> str | None:
+        return self._jobs.last_failure
+
+    def has_given_up_on(self, judge: Judge) -> bool:
+        return self._jobs.has_given_up_on(judge)
+
+    def wait_for_result(self, seconds: float) -> None:
+        self._jobs.wait_for_result(seconds)
+
+    def reconfigure(self, config: Config) -> None:
+        """Raises InputError, and then nothing has changed. Work under way ends as it began."""
+        self._policy = build_policy(config, self._store)
+        self._jobs.forget_failures()
+        self._check_models()
+        self._start_judging()
+        self._upkeeping.wake()
+
+    def follow(self, path: Path, store: str | None = None) -> Callable[[], None]:
+        """Take up the changes in this file from now on. Gives a function that has it read at once."""
+        reloader = Reloader(path, self.config, self.reconfigure, self.monitor, store)
+        loop = self.loop("reload", reloader.step, 1)
+        self._loops.append(loop)
+        loop.start()
+
+        def read_now() -> None:
+            reloader.ask()
             loop.wake()
 
-    def _upkeep(self) -> bool:
-        now = self.clock()
-        # True at the start as well, as the clock may have been set back while nothing ran.
-        if now < self._last_upkeep:
-            for outbox in self._outboxes:
-                pull_back(outbox.db, now, self.config.export.hold)
-        self._last_upkeep = now
-        self.monitor.save()
-        self.admission.queue_is_full = self.store.jobs.pending() >= self._max_pending_jobs
-        return self.handler.expire(self.config.judge.max_age)
+        return read_now
 
-    def _keep_within_limits(self) -> bool:
-        # Runs that wait for a judge cannot be removed, so they too must fit in `retention.max_mb`.
-        fitting = self._retention.runs_that_fit(self.config.retention)
-        self._max_pending_jobs = min(self.config.limits.pending_jobs, fitting * max(1, len(self._judges)))
-        if dropped := self.store.outbox.trim(self.config.limits.outbox_mb * 2**20):
-            self.monitor.count("export.dropped", dropped, signal="backlog")
-            self.monitor.notice(
-                "backlog", "limits.outbox_mb is reached: the oldest unsent telemetry is dropped"
-            )
-            return True
-        removed = self._retention.apply(self.config.retention, self.clock())
-        if removed.notice:
-            self.monitor.notice("retention", removed.notice)
-        return removed.more
+    def catch_up(self, deadline: float) -> bool:
+        """Wait for a round of upkeep: handing jobs over, ending old ones, and retention."""
+        return self._upkeeping.catch_up(deadline) and self._retention.catch_up(deadline)
 
-    def _push_metrics(self) -> None:
-        if self._pusher:
-            self._pusher.push(self.monitor)
+    def _check_models(self) -> None:
+        self._upkeep.check_models(self._policy)
+
+    def _each_second(self) -> bool:
+        self._upkeep.each_second(self._policy)
+        return self._handover.step(self._policy) or self._jobs.expire()
 
     def start(self) -> None:
-        self.handler.report_missing_models()
-        if self._judges:
-            work = partial(
-                self.store.jobs.work, self.handler, self.config.judge.concurrency, self._stop_judging
-            )
-            self._judging = start_thread("judges", lambda: asyncio.run(work()))
-        for loop in self._loops():
+        self._start_judging()
+        self.exports.start()
+        for loop in self._loops:
             loop.start()
 
-    def _loops(self) -> list[Loop]:
-        return [*self.exports, self._push, self._upkeeping, self.retention]
+    @contextmanager
+    def judging(self) -> Iterator[None]:
+        """For a command: do jobs and export their results, and leave the store's upkeep to others."""
+        self._start_judging()
+        self.exports.start()
+        try:
+            yield
+        finally:
+            deadline = time.monotonic() + _COMMAND_STOP_SECONDS
+            self.stop_judging(deadline)
+            self.exports.stop(self.exports.last_deadline(deadline))
 
-    def flush_exports(self, deadline: float) -> bool:
-        """Deadlines are on the monotonic clock."""
-        # One that hangs must not keep the others from starting.
-        self.wake_exports()
-        caught_up = [loop.catch_up(deadline) for loop in (*self.exports, self._push)]
-        return all(caught_up)
+    def _start_judging(self) -> None:
+        if self._policy.evaluators.judges and not self._judging:
+            work = partial(
+                self._store.jobs.work, self._jobs, self.config.judge.concurrency, self._stop_judging
+            )
+            self._judging = start_thread("judges", lambda: asyncio.run(work()))
 
     def stop_judging(self, deadline: float) -> None:
         """Unfinished jobs go back to the queue."""
         self._stop_judging.set()
-        self.store.jobs.wake()
+        self._store.jobs.wake()
         if self._judging:
             self._judging.join(max(0.0, min(1.0, deadline - time.monotonic())))
 
     def stop(self, deadline: float) -> None:
         self.stop_judging(deadline)
         self._upkeeping.wake()
-        if self.export_is_failing:
-            deadline = min(deadline, time.monotonic() + _LAST_TRY_SECONDS)
-        for exporter in self._exporters:
-            exporter.end_pause()
-        self.flush_exports(deadline)
+        deadline = self.exports.last_deadline(deadline)
+        self.exports.stop(deadline)
         self._upkeeping.catch_up(deadline)
-        for loop in self._loops():
+        for loop in self._loops:
             loop.stop(deadline)
+        with suppress(StoreError):
+            self._handover.leave()

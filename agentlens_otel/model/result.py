@@ -9,13 +9,69 @@ from typing import Any, Literal, Self
 Outcome = Literal["pass", "fail", "error", "skipped"]
 OUTCOMES: tuple[Outcome, ...] = ("pass", "fail", "error", "skipped")
 
+# The types of the errors that mean that the run's turn never came.
+EXPIRED = "Expired"
+OVER_BUDGET = "over_budget"
+
+_COUNTS = ("calls", "input_tokens", "output_tokens")
+
+
+@dataclass(frozen=True, slots=True)
+class ResultError:
+    """Why an evaluator gave no verdict."""
+
+    type: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class CriterionResult:
+    """The verdict on one of a judge's several criteria."""
+
+    score: float | None
+    passed: bool | None
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    """What model calls used up. The default is a cache hit, and adds nothing to a sum."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    # None once any part of it is unknown.
+    cost_usd: float | None = 0.0
+    cached: bool = True
+
+    def __add__(self, other: Spending) -> Spending:
+        return Spending(
+            self.calls + other.calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            None if self.cost_usd is None or other.cost_usd is None else self.cost_usd + other.cost_usd,
+            self.cached and other.cached,
+        )
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("cached", *_COUNTS)}
+
+    @property
+    def estimate(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in ("cost_usd", *_COUNTS)}
+
+
+def _typed(value: Any, *kinds: type) -> Any:
+    """A user's evaluator may put anything in its details."""
+    return value if isinstance(value, kinds) else None
+
 
 @dataclass(frozen=True, slots=True)
 class EvalResult:
     """One evaluator's verdict on one run. `score` and `passed` are None unless it passed or failed.
 
-    Keys of `details` that the pipeline reads: `cached`, `raw_reply`, `error` (`type`, `message`),
-    `criteria` (name to `score`, `passed`, `reason`), `calls`, `input_tokens`, `output_tokens`.
+    `error`, `usage` and `criteria` read the keys of `details` that have a fixed meaning.
     """
 
     evaluator: str
@@ -40,6 +96,30 @@ class EvalResult:
         if self.passed is not None:
             return "pass" if self.passed else "fail"
         return "error" if "error" in self.details else "skipped"
+
+    @property
+    def error(self) -> ResultError | None:
+        if self.outcome != "error":
+            return None
+        given = _typed(self.details["error"], Mapping) or {}
+        return ResultError(str(given.get("type") or "_OTHER"), str(given.get("message") or self.reason or ""))
+
+    @property
+    def usage(self) -> Spending:
+        calls, tokens_in, tokens_out = (_typed(self.details.get(name), int) or 0 for name in _COUNTS)
+        return Spending(calls, tokens_in, tokens_out, self.cost_usd, bool(self.details.get("cached")))
+
+    @property
+    def criteria(self) -> dict[str, CriterionResult]:
+        return {
+            str(name): CriterionResult(
+                _typed(each.get("score"), int, float),
+                _typed(each.get("passed"), bool),
+                _typed(each.get("reason"), str),
+            )
+            for name, each in (_typed(self.details.get("criteria"), Mapping) or {}).items()
+            if isinstance(each, Mapping)
+        }
 
     @classmethod
     def skipped(cls, evaluator: str, reason: str) -> Self:

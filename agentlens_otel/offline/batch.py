@@ -15,10 +15,11 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import MaxSteps, bind_all
 from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.evaluators.concurrency import map_bounded
+from agentlens_otel.evaluators.evaluator_set import EvaluatorSet
 from agentlens_otel.evaluators.llm.endpoint import NO_MODEL
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.offline.evaluation import CaseResult, Evaluation, request_key
-from agentlens_otel.offline.plan import Planner, Trial
+from agentlens_otel.offline.plan import PlannedCase, Planner
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.connect import connect
@@ -55,6 +56,7 @@ class Batch:
             ExitStack(),
         )
         self._exits.callback(self.planner.close)
+        self._sets: dict[int, tuple[Sequence[Evaluator], EvaluatorSet]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -84,7 +86,7 @@ class Batch:
     def redacted(self, example: Example) -> tuple[Run, Case]:
         return self._redactor.run_and_case(example.run, example.case)
 
-    async def run(self, trials: Sequence[Trial]) -> Evaluation:
+    async def run(self, trials: Sequence[PlannedCase]) -> Evaluation:
         agents = max((trial.agent.concurrency for trial in trials if trial.agent), default=0)
         cases = await self.each(self._evaluate, trials, extra_workers=agents)
         return Evaluation(cases, [*self.planner.notes, *_notes(trials, cases)])
@@ -103,14 +105,24 @@ class Batch:
         self.progress(0, len(items))
         return await map_bounded(counted, items, 2 * self.config.judge.concurrency + extra_workers)
 
-    async def _evaluate(self, trial: Trial) -> CaseResult:
+    def _set_of(self, trial: PlannedCase) -> EvaluatorSet:
+        """Most trials share one list of evaluators."""
+        known = self._sets.get(id(trial.evaluators))
+        if known is None:
+            known = trial.evaluators, EvaluatorSet(trial.evaluators, self.config, lambda: self.cache)
+            self._sets[id(trial.evaluators)] = known
+        return known[1]
+
+    async def _evaluate(self, trial: PlannedCase) -> CaseResult:
         example = trial.example
         if trial.agent:
             example = replace(example, run=await trial.agent.run(example, self._reader))
-        results = await self._check(trial, example)
-        if judges := _judges(trial, example.run, results):
+        evaluators = self._set_of(trial)
+        checked = await evaluators.acheck(example.run, example.case)
+        results = checked.results + checked.judge_errors
+        if checked.judges:
             run, case = self.redacted(example)
-            results += await asyncio.gather(*(judge.aevaluate(run, case) for judge in judges))
+            results += await asyncio.gather(*(evaluators.judge(judge, run, case) for judge in checked.judges))
         place = {each.name: index for index, each in enumerate(trial.evaluators)}
         results.sort(key=lambda result: place.get(result.evaluator, len(place)))
         run = example.run
@@ -125,30 +137,7 @@ class Batch:
             "" if example.case.id else one_line(self._redactor.text(run.input or ""), _REQUEST_WIDTH),
         )
 
-    async def _check(self, trial: Trial, example: Example) -> list[EvalResult]:
-        return [
-            self._redactor.result(await self._in_time(check, example.run, example.case))
-            for check in trial.evaluators
-            if not isinstance(check, Judge) and check.applies_to(example.run)
-        ]
-
-    async def _in_time(self, check: Evaluator, run: Run, case: Case) -> EvalResult:
-        if not check.runs_user_code:
-            return await check.aevaluate(run, case)
-        seconds = self.config.limits.check_timeout
-        try:
-            async with asyncio.timeout(seconds):
-                return await check.aevaluate(run, case)
-        except TimeoutError:
-            message = f"no verdict within limits.check_timeout ({seconds:g} s)"
-            ids: dict[str, Any] = {
-                "trace_id": run.trace_id,
-                "span_id": run.span_id,
-                "case_id": case.id or None,
-            }
-            return replace(EvalResult.errored(check.name, "Timeout", message), version=check.version, **ids)
-
-    async def estimate(self, trials: Sequence[Trial]) -> dict[str, Any]:
+    async def estimate(self, trials: Sequence[PlannedCase]) -> dict[str, Any]:
         """Calls neither agent nor judge. An agent's answers are unknown, so none counts as cached."""
         estimates = {}
         for number, trial in enumerate(trials):
@@ -157,7 +146,7 @@ class Batch:
                 example = replace(example, run=example.run.replace(output=f"{number} {_UNWRITTEN_ANSWER}"))
                 judges = [each for each in trial.evaluators if isinstance(each, Judge)]
             else:
-                judges = _judges(trial, example.run, await self._check(trial, example))
+                judges = (await self._set_of(trial).acheck(example.run, example.case)).judges
             run, case = self.redacted(example)
             for judge in judges:
                 # Equal prompts share one call.
@@ -174,13 +163,7 @@ class Batch:
         }
 
 
-def _judges(trial: Trial, run: Run, checks: Sequence[EvalResult]) -> list[Judge]:
-    check_failed = any(result.outcome == "fail" for result in checks)
-    judges = (each for each in trial.evaluators if isinstance(each, Judge))
-    return [judge for judge in judges if judge.applies_to(run, check_failed=check_failed)]
-
-
-def _not_called_for(trial: Trial, run: Run, results: Sequence[EvalResult]) -> list[str]:
+def _not_called_for(trial: PlannedCase, run: Run, results: Sequence[EvalResult]) -> list[str]:
     ran = {result.evaluator for result in results}
     return [
         each.name
@@ -189,7 +172,7 @@ def _not_called_for(trial: Trial, run: Run, results: Sequence[EvalResult]) -> li
     ]
 
 
-def _notes(trials: Sequence[Trial], cases: Sequence[CaseResult]) -> list[str]:
+def _notes(trials: Sequence[PlannedCase], cases: Sequence[CaseResult]) -> list[str]:
     results = [result for case in cases for result in case.results]
     idle = {each.name for trial in trials for each in trial.evaluators} - {
         result.evaluator for result in results

@@ -18,10 +18,10 @@ from agentlens_otel.offline.batch import Batch
 from agentlens_otel.offline.evaluation import Evaluation, request_key, spending
 from agentlens_otel.offline.gate import Comparison, GateRules, Preference, evaluator_change, preference
 from agentlens_otel.offline.pairs import Pair, Pairing, pair_up
-from agentlens_otel.offline.plan import AgentOptions, Source, Trial
+from agentlens_otel.offline.plan import AgentOptions, PlannedCase, Source
 
 # Already scored, or still to be.
-_Side = Evaluation | list[Trial]
+_Side = Evaluation | list[PlannedCase]
 
 
 async def compare_sources(
@@ -89,11 +89,13 @@ def _saved_evaluation(path: Path) -> Evaluation | None:
         raise InputError(f"{path} is not the whole output of `eval --json`; save it again") from None
 
 
-def _on_equal_terms(before: list[Trial], after: list[Trial]) -> tuple[list[Trial], list[Trial]]:
+def _on_equal_terms(
+    before: list[PlannedCase], after: list[PlannedCase]
+) -> tuple[list[PlannedCase], list[PlannedCase]]:
     """Both sides get the candidate's evaluators, and a side with no expected answer gets the other's."""
     by_id = all(trial.example.case.id for trial in (*before, *after))
 
-    def key(trial: Trial) -> str | None:
+    def key(trial: PlannedCase) -> str | None:
         return trial.example.case.id if by_id else request_key(trial.example.run)
 
     evaluators = {key(trial): trial.evaluators for trial in after}
@@ -101,12 +103,12 @@ def _on_equal_terms(before: list[Trial], after: list[Trial]) -> tuple[list[Trial
         key(t): t.example.case.expected for t in (*before, *after) if t.example.case.expected is not None
     }
 
-    def completed(trial: Trial) -> Trial:
+    def completed(trial: PlannedCase) -> PlannedCase:
         case = trial.example.case
         if case.expected is None and key(trial):
             case = replace(case, expected=expected.get(key(trial)))
         # A case that the candidate lacks has nothing to be compared with, so no judge is paid for it.
-        return Trial(replace(trial.example, case=case), evaluators.get(key(trial), ()), trial.agent)
+        return PlannedCase(replace(trial.example, case=case), evaluators.get(key(trial), ()), trial.agent)
 
     return [completed(trial) for trial in before], [completed(trial) for trial in after]
 

@@ -125,11 +125,11 @@ class Evaluation:
 
 def spending(results: Sequence[EvalResult]) -> dict[str, Any]:
     """`cost_usd` is None if any call had no known price."""
-    paid = [each for each in results if each.details.get("calls") and not each.details.get("cached")]
+    paid = [each for each in results if each.usage.calls and not each.usage.cached]
     costs = [each.cost_usd for each in paid if each.cost_usd is not None]
     return {
-        "judge_calls": sum(each.details["calls"] for each in paid),
-        "cache_hits": sum(bool(each.details.get("cached")) for each in results),
+        "judge_calls": sum(each.usage.calls for each in paid),
+        "cache_hits": sum(each.usage.cached for each in results),
         "cost_usd": sum(costs) if len(costs) == len(paid) else None,
     }
 

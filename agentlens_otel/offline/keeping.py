@@ -1,37 +1,16 @@
-"""Keeping runs for later: stored failures as a regression dataset, a batch as a dataset or for labelling."""
+"""Keeping runs for later: a batch as a dataset, or for labelling."""
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from agentlens_otel.config import Config
-from agentlens_otel.datasets import Example, read_dataset, write_dataset
+from agentlens_otel.datasets import write_dataset
 from agentlens_otel.errors import InputError
-from agentlens_otel.model import Case, EvalResult
 from agentlens_otel.offline.evaluation import Evaluation
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.results import Results, RunKey
-
-
-def add_to_dataset(path: Path, store: Results, by_run: Mapping[RunKey, Sequence[EvalResult]]) -> int:
-    """Add these runs, tagged with their failures, and count the new ones. Rows there keep their edits."""
-    examples = read_dataset(path, required=()) if path.exists() and path.stat().st_size else []
-    known = {example.case.id for example in examples}
-    added = []
-    for key, own in by_run.items():
-        case_id = "-".join(key)
-        if case_id not in known and (stored := store.run(key)):
-            failed = sorted((each for each in own if each.outcome == "fail"), key=lambda each: each.evaluator)
-            case = Case(
-                case_id, stored.run.input, tags=tuple(dict.fromkeys(each.evaluator for each in failed))
-            )
-            note = "\n".join(f"{each.evaluator}: {each.reason or 'failed'}" for each in failed)
-            added.append(Example(case, stored.run, {"note": note}))
-    if added:
-        write_dataset(path, [*examples, *added])
-    return len(added)
 
 
 def refuse_bad_target(target: Path | None, inputs: Sequence[str]) -> None:

@@ -27,7 +27,7 @@ _AGENT_CONCURRENCY = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class PlannedCase:
     """An example to judge, after `agent` has answered it if there is one."""
 
     example: Example
@@ -85,11 +85,11 @@ class Planner:
         import_modules(self._config.imports)
         return self._bind([build_evaluator(spec) for spec in self._specs])
 
-    def plan(self, source: Source, options: AgentOptions) -> list[Trial]:
+    def plan(self, source: Source, options: AgentOptions) -> list[PlannedCase]:
         items = [source] if isinstance(source, str | os.PathLike | Example | Run | Case | Mapping) else source
         required = () if options.agent else ("output",)
         examples: list[Example] = []
-        suite_trials: list[Trial] = []
+        suite_trials: list[PlannedCase] = []
         trace_files = []
         for number, item in enumerate(items, 1):
             if not isinstance(item, str | os.PathLike):
@@ -126,16 +126,16 @@ class Planner:
             raise InputError(f"no agent runs in {', '.join(paths)}: no span there is a GenAI span")
         return [Example(Case("", run.input, tags=_slices(run)), run) for run in runs]
 
-    def _trials(self, examples: Sequence[Example], options: AgentOptions) -> list[Trial]:
+    def _trials(self, examples: Sequence[Example], options: AgentOptions) -> list[PlannedCase]:
         if not options.agent or not examples:
-            return [Trial(example, self._configured) for example in examples]
+            return [PlannedCase(example, self._configured) for example in examples]
         if blank := next((example for example in examples if example.case.input is None), None):
             raise InputError(f"{blank.where or blank.run.trace_id}: there is no input to give the agent")
         return _with_agent(
-            [Trial(each, self._configured) for each in examples if each.repetition == 1], options
+            [PlannedCase(each, self._configured) for each in examples if each.repetition == 1], options
         )
 
-    def _suite(self, path: Path, options: AgentOptions) -> list[Trial]:
+    def _suite(self, path: Path, options: AgentOptions) -> list[PlannedCase]:
         suite = read_suite(path)
         settings, trials, problems = suite.settings, [], []
         options = AgentOptions(
@@ -155,7 +155,7 @@ class Planner:
             try:
                 own = [build_evaluator(spec) for spec in specs]
                 kept = [each for each in defaults if all(each.name != other.name for other in own)]
-                trials.append(Trial(example, self._bind([*kept, *own])))
+                trials.append(PlannedCase(example, self._bind([*kept, *own])))
             except InputError as problem:
                 problems.append(f"{example.where}: {problem}")
         if problems:
@@ -163,7 +163,9 @@ class Planner:
         self._search(path.parent)
         if isinstance(options.agent, str):
             _refuse_namesake(options.agent.partition(":")[0], path.parent)
-        return _with_agent([Trial(t.example, t.evaluators or self._configured) for t in trials], options)
+        return _with_agent(
+            [PlannedCase(t.example, t.evaluators or self._configured) for t in trials], options
+        )
 
 
 def _import(module: str, folder: Path) -> None:
@@ -183,7 +185,7 @@ def _refuse_namesake(module: str, folder: Path) -> None:
             )
 
 
-def _with_agent(trials: Sequence[Trial], options: AgentOptions) -> list[Trial]:
+def _with_agent(trials: Sequence[PlannedCase], options: AgentOptions) -> list[PlannedCase]:
     from agentlens_otel.offline.agent import Agent, import_agent
 
     assert options.agent is not None
@@ -191,7 +193,7 @@ def _with_agent(trials: Sequence[Trial], options: AgentOptions) -> list[Trial]:
     concurrency = options.concurrency or _AGENT_CONCURRENCY
     agent = Agent(function, model=options.model, timeout=options.timeout, concurrency=concurrency)
     return [
-        Trial(replace(trial.example, repetition=number), trial.evaluators, agent)
+        PlannedCase(replace(trial.example, repetition=number), trial.evaluators, agent)
         for trial in trials
         for number in range(1, (options.repetitions or 1) + 1)
     ]

@@ -20,8 +20,7 @@ from agentlens_otel.emit.names import SCOPE
 from agentlens_otel.emit.senders import Sender, sender_for
 from agentlens_otel.errors import InputError, StoreError
 from agentlens_otel.evaluators.base import Evaluator
-from agentlens_otel.live.admission import CheckedRun
-from agentlens_otel.live.feedback import Complaints
+from agentlens_otel.live.deciding import Decided
 from agentlens_otel.live.handler import interpreter_is_exiting
 from agentlens_otel.live.pipeline import Pipeline
 from agentlens_otel.model import Event
@@ -33,7 +32,6 @@ from agentlens_otel.processor.recent import RecentRuns
 from agentlens_otel.processor.sdk_senders import LoggerSender, SpanExporterSender
 from agentlens_otel.processor.span_queue import Item, SpanQueue
 from agentlens_otel.store.connect import connect
-from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.outbox import Signal
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.store import Store
@@ -84,6 +82,8 @@ def _open_store(setup: Setup) -> tuple[Store, Config]:
 
 
 class InProcess:
+    """Assembles the spans that the processor queues into runs for the pipeline."""
+
     def __init__(self, setup: Setup, queue: SpanQueue) -> None:
         senders = _senders(setup)
         self.store, config = _open_store(setup)
@@ -97,6 +97,7 @@ class InProcess:
             clock=setup.clock,
         )
         self._queue = queue
+        self._clock = setup.clock
         self._open = OpenSpans()
         self._monitor = pipeline.monitor
         self._traces = LiveTraces(config, pipeline.reader)
@@ -105,20 +106,14 @@ class InProcess:
             self._forwarder = Forwarder(
                 config.export, senders["traces"], self.store, self._monitor, setup.clock
             )
-            pipeline.exports.insert(0, pipeline.loop("forwarding", self._forwarder.step, 0.25))
+            pipeline.exports.forward_with(self._forwarder.step)
         self._assembly = pipeline.loop("assembly", self._assemble, 0.1)
         self._recent = RecentRuns()
-        complaints = Complaints(
-            Feedbacks(self.store.db),
-            self._recent.of_trace,
-            pipeline.admission.keep_outside_rates,
-            setup.clock,
-        )
-        self._complaints = pipeline.loop("feedback", complaints.step, 1)
+        self._complaints = pipeline.complaints(self._recent.of_trace)
         self._flushes = 0
         self._counted_shed = 0
         # Checked runs that wait out a failing store.
-        self._unstored: list[CheckedRun] = []
+        self._unstored: list[Decided] = []
         # The latest runs that this process stored.
         self.kept: deque[RunKey] = deque(maxlen=_MAX_AWAITED_RUNS)
         self._monitor.metrics.gauge(
@@ -129,7 +124,7 @@ class InProcess:
         self._complaints.start()
 
     def _assemble(self) -> None:
-        now, flush = self.pipeline.clock(), self._flushes > 0
+        now, flush = self._clock(), self._flushes > 0
         self._take(self._queue.drain(), now)
         self._note_shed()
         still_open = self._open.by_trace()
@@ -178,23 +173,23 @@ class InProcess:
         self._monitor.notice("shed", "spans end faster than they are read, and some are dropped")
 
     def _admit(self, assembled: Assembled, now: float) -> None:
-        admission = self.pipeline.admission
+        pipeline = self.pipeline
         self._monitor.count("spans.late", assembled.late_spans)
         self._monitor.count("spans.shed", assembled.shed_spans)
         self._monitor.count("traces.ignored", assembled.ignored_traces)
-        checked = self._unstored + [admission.check(run) for run in assembled.complete]
+        checked = self._unstored + pipeline.decide(assembled.complete)
         self._unstored = checked[-_MAX_UNSTORED_RUNS:]
         try:
-            with admission.committing() as after:
-                self.kept += admission.admit(checked, now, after)
+            with pipeline.committing() as after:
+                self.kept += pipeline.commit(checked, now, after)
             self._unstored = checked = []
         finally:
             for run in (*assembled.shed, *(one.run for one in checked[:-_MAX_UNSTORED_RUNS])):
-                admission.count_runs(run.service or "", "shed")
+                pipeline.count_shed(run.service or "")
             if self._forwarder and assembled.waiting_tops:
                 self._forwarder.mark_assembled(assembled.waiting_tops)
         if assembled.waiting_tops:
-            self.pipeline.wake_exports()
+            self.pipeline.exports.wake()
 
     def _unjudged(self) -> int:
         kept = set(self.kept.copy())
@@ -210,12 +205,12 @@ class InProcess:
             self._flushes -= 1
         try:
             while (unjudged := self._unjudged()) and time.monotonic() < verdicts_by:
-                if self.pipeline.handler.is_stuck:
+                if self.pipeline.is_stuck:
                     break
-                self.pipeline.handler.wait_for_result(min(0.5, verdicts_by - time.monotonic()))
+                self.pipeline.wait_for_result(min(0.5, verdicts_by - time.monotonic()))
         except StoreError:
             unjudged = 1
-        exported = self.pipeline.flush_exports(deadline) and not self.pipeline.export_is_failing
+        exported = self.pipeline.exports.flush(deadline) and not self.pipeline.exports.is_failing
         return exported and done and not unjudged
 
     def stop(self, deadline: float) -> None:

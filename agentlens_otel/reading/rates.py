@@ -12,7 +12,7 @@ from agentlens_otel.reporting.rates import Figures, Point, read_figures, value_o
 from agentlens_otel.reporting.report import VersionReport, build_report
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.rates import Version, dimension_names, versions
-from agentlens_otel.store.results import Slice
+from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
 
 _PERIOD_HOURS = (1, 3, 6, 24, 168)

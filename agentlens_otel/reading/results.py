@@ -9,7 +9,8 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.inbox import ResultFilter, results_before
-from agentlens_otel.store.results import RunKey, Slice
+from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.slices import Slice
 from agentlens_otel.text import one_line
 
 LARGEST_PAGE = 1000

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from agentlens_otel.reporting.rates import read_figures
 from agentlens_otel.sampling.sampler import DECISIONS
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.health import Health, Notice
 from agentlens_otel.store.inbox import judge_outcomes
 from agentlens_otel.store.ledger import Balance, Ledger
-from agentlens_otel.store.rates import tallies, versions
+from agentlens_otel.store.rates import Version, tallies, versions
 from agentlens_otel.store.store import Store
 from agentlens_otel.store.windows import Window
 
@@ -30,7 +31,7 @@ _BEFORE_CONTENT = (
     ("runs.no_answer", "run", "with no final answer"),
 )
 _BEFORE_SAMPLE = (
-    ("runs.unsampled", "run", "not drawn. `sampling.rate` or `sampling.per_minute` sets the share"),
+    ("runs.unsampled", "run", "not sampled. `sampling.rate` or `sampling.per_minute` sets the share"),
     ("runs.over_budget", "run", "over `sampling.budget_usd_per_day`"),
     ("runs.shed", "run", "shed: the queue was at `limits.pending_jobs`, or the trace was unreadable"),
 )
@@ -67,6 +68,8 @@ class Status:
     counts: Mapping[str, float]
     notices: Sequence[Notice]
     has_judge: bool
+    # For each evaluator version, which runs its rate says nothing about.
+    coverage: Sequence[tuple[Version, Sequence[str]]]
 
     @property
     def is_empty(self) -> bool:
@@ -84,8 +87,12 @@ class StatusReader:
         db = self._db
         counts = self.tallies(window) | judge_outcomes(db, window)
         counts |= {"pending": Store(db).jobs.pending(), "open": open_traces}
+        figures = read_figures(db, window, lambda part, hour: [None])
+        coverage = [
+            (version, notes) for version, each in figures.items() if (notes := each[None].coverage_notes)
+        ]
         has_judge = any(each.is_judge for each in versions(db))
-        return Status(_funnel(counts), counts, Health(db).notices(), has_judge)
+        return Status(_funnel(counts), counts, Health(db).notices(), has_judge, coverage)
 
     def tallies(self, window: Window) -> dict[str, float]:
         return tallies(self._db, window)

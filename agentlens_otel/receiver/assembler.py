@@ -7,11 +7,12 @@ from contextlib import suppress
 from agentlens_otel.assembly.spooled import TOMBSTONE_SECONDS, Examined, Examiner, runs_in
 from agentlens_otel.background import describe
 from agentlens_otel.config import Config
-from agentlens_otel.dialects import Reader
-from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.errors import StoreError
-from agentlens_otel.live.admission import Admission, CheckedRun
+from agentlens_otel.evaluators.guard import CHECKS_AT_ONCE
+from agentlens_otel.live.deciding import Decided
+from agentlens_otel.live.pipeline import Pipeline
 from agentlens_otel.model import Run
+from agentlens_otel.store.database import chunks
 from agentlens_otel.store.held import HeldSpans
 from agentlens_otel.store.spool import OpenTrace, Spool, TraceUpdate
 
@@ -20,25 +21,25 @@ _BATCH_SECONDS = 2
 
 
 class Assembler:
+    """Turns the spool's due traces into runs for the pipeline, each exactly once."""
+
     def __init__(
         self,
         config: Config,
         spool: Spool,
         held: HeldSpans,
-        reader: Reader,
-        admission: Admission,
-        monitor: Monitor,
+        pipeline: Pipeline,
         clock: Callable[[], float],
     ) -> None:
         self._forwarding = config.export.forward
         self._has_own_spool = bool(config.spool)
         self._renewed = 0.0
-        self._examiner = Examiner(config, reader)
+        self._examiner = Examiner(config, pipeline.reader)
         self._spool = spool
         self._held = held
-        self._reader = reader
-        self._admission = admission
-        self._monitor = monitor
+        self._reader = pipeline.reader
+        self._pipeline = pipeline
+        self._monitor = pipeline.monitor
         self._clock = clock
 
     def step(self) -> bool:
@@ -47,49 +48,54 @@ class Assembler:
         traces = self._spool.take_due(now)
         if not traces:
             return False
-        done: list[tuple[Examined, list[CheckedRun]]] = []
+        done: list[Examined] = []
+        decided: list[Decided] = []
+        unchecked: list[Run] = []
         self._renewed = now
         for trace in traces:
-            done.append(self._examine(trace, traces, now))
+            done.append(self._examine(trace, now))
+            unchecked += done[-1].complete
+            if len(unchecked) >= CHECKS_AT_ONCE:
+                decided += self._decide(unchecked, traces)
+                unchecked = []
             if time.monotonic() > stop_at:
                 break
+        decided += self._decide(unchecked, traces)
         if self._has_own_spool:
             # The store commits first, and outside the spool's lock, so that it cannot slow ingest. A crash
             # between the two repeats the batch, and the store then knows the runs that it kept.
-            with self._admission.committing() as after:
-                self._admission.admit([one for _, checked in done for one in checked], now, after)
-        with self._admission.committing() as after, self._spool.db.transaction():
+            with self._pipeline.committing() as after:
+                self._pipeline.commit(decided, now, after)
+        with self._pipeline.committing() as after, self._spool.db.transaction():
             ours = self._spool.still_leased(traces)
             self._spool.give_back([trace for trace in traces[len(done) :] if trace.trace_id in ours])
-            done = [pair for pair in done if pair[0].update.trace.trace_id in ours]
-            self._record([examined for examined, _ in done], now)
+            done = [each for each in done if each.update.trace.trace_id in ours]
+            self._record(done, now)
             if not self._has_own_spool:
-                self._admission.admit([one for _, checked in done for one in checked], now, after)
-        self._monitor.count("spans.late", sum(examined.late_spans for examined, _ in done))
-        self._monitor.count("traces.ignored", sum(examined.has_no_genai for examined, _ in done))
+                self._pipeline.commit([one for one in decided if one.run.trace_id in ours], now, after)
+        self._monitor.count("spans.late", sum(examined.late_spans for examined in done))
+        self._monitor.count("traces.ignored", sum(examined.has_no_genai for examined in done))
         return True
 
-    def _examine(
-        self, trace: OpenTrace, batch: Sequence[OpenTrace], now: float
-    ) -> tuple[Examined, list[CheckedRun]]:
+    def _examine(self, trace: OpenTrace, now: float) -> Examined:
         try:
-            examined = self._examiner.examine(trace, now)
-            return examined, [self._check(run, batch) for run in examined.complete]
-        except StoreError:
-            raise
+            return self._examiner.examine(trace, now)
         except Exception as error:
             # One trace that we cannot read must not come back for ever and block the others.
             self._monitor.notice("assembly", f"trace {trace.trace_id} could not be read: {describe(error)}")
-            self._admission.count_runs("", "shed")
+            self._pipeline.count_shed("")
             parts = [part.id for part in trace.parts]
-            return Examined(TraceUpdate(trace, False, now + TOMBSTONE_SECONDS, now, done_parts=parts)), []
+            return Examined(TraceUpdate(trace, False, now + TOMBSTONE_SECONDS, now, done_parts=parts))
 
-    def _check(self, run: Run, batch: Sequence[OpenTrace]) -> CheckedRun:
+    def _decide(self, runs: Sequence[Run], batch: Sequence[OpenTrace]) -> list[Decided]:
         """Without a renewed lease, two replicas would take a slow trace from each other for ever."""
-        if (now := self._clock()) - self._renewed > _BATCH_SECONDS:
-            self._spool.renew(batch, now)
-            self._renewed = now
-        return self._admission.check(run)
+        decided = []
+        for some in chunks(runs, CHECKS_AT_ONCE):
+            if (now := self._clock()) - self._renewed > _BATCH_SECONDS:
+                self._spool.renew(batch, now)
+                self._renewed = now
+            decided += self._pipeline.decide(some)
+        return decided
 
     def _record(self, batch: Sequence[Examined], now: float) -> None:
         self._spool.record([examined.update for examined in batch])

@@ -13,12 +13,10 @@ from agentlens_otel.emit.records import with_attributes
 from agentlens_otel.emit.release import ready_to_leave
 from agentlens_otel.emit.senders import Sender
 from agentlens_otel.errors import InputError
-from agentlens_otel.live.feedback import Complaints
 from agentlens_otel.live.pipeline import Pipeline
 from agentlens_otel.receiver.assembler import Assembler
 from agentlens_otel.receiver.ingest import Ingest
 from agentlens_otel.store.connect import connect, connect_despite_outage
-from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.held import HeldSpans
 from agentlens_otel.store.outbox import Outbox, Signal
 from agentlens_otel.store.spool import Spool
@@ -33,6 +31,8 @@ def _spool_name(path: str | None) -> str:
 
 
 class Receiver:
+    """Spools what `ingest` is given, and assembles it into runs for the pipeline."""
+
     def __init__(
         self,
         config: Config,
@@ -45,25 +45,18 @@ class Receiver:
             raise InputError("export.forward needs export.endpoint, or the spans would go nowhere")
         self.store = Store(connect_despite_outage(config.store), clock)
         self.pipeline = pipeline = Pipeline(config, self.store, senders, readers=readers, clock=clock)
+        self._clock = clock
         self.spool = Spool(connect(config.spool) if config.spool else self.store.db)
         self._outbox = Outbox(self.spool.db)
         self._held = HeldSpans(self.spool.db)
         self.ingest = Ingest(
             config, self.spool, self._held, self._outbox, pipeline.reader, pipeline.monitor, clock
         )
-        self.assembler = Assembler(
-            config, self.spool, self._held, pipeline.reader, pipeline.admission, pipeline.monitor, clock
-        )
+        self.assembler = Assembler(config, self.spool, self._held, pipeline, clock)
         if config.spool:
-            pipeline.export_from(self._outbox)
+            pipeline.exports.send_from(self._outbox)
         self._assembly = pipeline.loop("assembly", self._assemble, 0.1)
-        complaints = Complaints(
-            Feedbacks(self.store.db),
-            self.assembler.handled_runs,
-            pipeline.admission.keep_outside_rates,
-            clock,
-        )
-        self._complaints = pipeline.loop("feedback", complaints.step, 1)
+        self._complaints = pipeline.complaints(self.assembler.handled_runs)
         self._loops = [
             self._assembly,
             self._complaints,
@@ -71,7 +64,7 @@ class Receiver:
             pipeline.loop("checkpoint", self.ingest.checkpoint, 0.1),
         ]
         if config.export.forward:
-            pipeline.exports.insert(0, pipeline.loop("forwarding", self._release_held, 0.25))
+            pipeline.exports.forward_with(self._release_held)
         else:
             # An earlier start may have left spans held.
             self._loops.append(pipeline.loop("forwarding", self._release_held, 5))
@@ -85,18 +78,18 @@ class Receiver:
     def _assemble(self) -> bool:
         found = self.assembler.step()
         if found:
-            self.pipeline.wake_exports()
+            self.pipeline.exports.wake()
         return found
 
     def _release_held(self) -> None:
-        now, explain = self.pipeline.clock(), self.pipeline.config.export.explanations
+        now, explain = self._clock(), self.pipeline.config.export.explanations
         if leaving := ready_to_leave(self._held.candidates(now), self.store.results, explain=explain):
             with self.spool.db.transaction():
                 for key, attributes in sorted(leaving.items()):
                     if body := self._held.remove(key):
                         scored = with_attributes(body, attributes) if attributes else body
                         self._outbox.put("traces", [(key[0], scored)], now, acknowledged=True)
-            self.pipeline.wake_exports()
+            self.pipeline.exports.wake()
 
     def start(self) -> None:
         self.pipeline.start()

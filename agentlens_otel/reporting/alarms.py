@@ -45,6 +45,8 @@ def _alarm(state: AlarmState) -> Alarm:
 
 
 class Alarms:
+    """Keeps the regression alarm of each judge version and service up to date."""
+
     def __init__(self, db: Database, config: Config) -> None:
         self._db = db
         self._config = config
@@ -64,6 +66,13 @@ class Alarms:
             _remember(state, result.probability, now)
             self._states.put(state)
         return _alarm(state) if state.raised_at is not None and not was_raised else None
+
+    def note_history(self, stored: StoredRun, result: EvalResult) -> None:
+        """A past run has joined the rate, so the next verdict may be able to learn the floor."""
+        state = self._states.claim(result.evaluator, result.version, stored.slice.service)
+        if state and state.floor_checked and state.learnt_floor is None:
+            state.floor_checked = 0
+            self._states.put(state)
 
     def _bet(self, state: AlarmState, passed: bool, p_judged: float, now: float) -> None:
         sampling = self._config.sampling

@@ -99,15 +99,18 @@ def _headline(report: VersionReport) -> str:
         return f"True pass rate {rate_text(figures.corrected_rate)} {basis} and {figures.labelled:,} labels."
     if figures.judge_rate:
         return f"Judge's pass rate {rate_text(figures.judge_rate)} {basis}."
-    return "No verdicts: every run ended in an error or was skipped."
+    if figures.errors or figures.skipped:
+        return "No verdicts: every sampled run ended in an error or was skipped."
+    return "No verdicts."
 
 
 def _notes(report: VersionReport) -> list[str]:
     figures = report.overall
     notes = [f"{warning[0].upper()}{warning[1:]}." for warning in figures.label_warnings]
+    notes += figures.coverage_notes
     if more := figures.labels_to_halve:
         notes.append(f"About {more:,} more labels would halve the interval.")
-    elif figures.corrected_rate:
+    elif figures.corrected_rate and not figures.uncovered_share:
         notes.append("More labels alone would not halve the interval: that needs more judged runs.")
     elif figures.judged:
         notes.append(f"To label some: agentlens-otel review export --evaluator {report.version.evaluator}")
@@ -115,10 +118,14 @@ def _notes(report: VersionReport) -> list[str]:
         notes.append(f"Left out: {figures.errors:,} with a judge error, {figures.skipped:,} skipped.")
     if figures.hand_picked:
         notes.append(f"{figures.hand_picked:,} labels on runs picked by hand count for calibration only.")
-    if seconds := report.coverage.uncovered_seconds:
-        notes.append(f"Uncovered: for {seconds / 60:,.1f} minutes the budget allowed no judging.")
-    if shed := report.coverage.shed_runs:
-        notes.append(f"Uncovered: {shed:,} runs came while the judge queue was full (limits.pending_jobs).")
+    if not figures.gaps.runs["no_chance"]:
+        # An older store has only these counts, which are of all judges together.
+        if seconds := report.coverage.uncovered_seconds:
+            notes.append(f"Uncovered: for {seconds / 60:,.1f} minutes the budget allowed no judging.")
+        if shed := report.coverage.shed_runs:
+            notes.append(
+                f"Uncovered: {shed:,} runs came while the judge queue was full (limits.pending_jobs)."
+            )
     parts = [*report.services.items(), *((side.value, side.figures) for side in report.sides)]
     rough = dict.fromkeys(
         name or _NO_VALUE for name, part in parts if part.corrected_rate and part.label_warnings
@@ -150,6 +157,7 @@ def _show_checks(reports: Sequence[VersionReport]) -> None:
             "pass rate",
             "errors",
             "skipped",
+            "left out",
             "change" if by else "",
         ],
         [
@@ -161,6 +169,7 @@ def _show_checks(reports: Sequence[VersionReport]) -> None:
                 rate_text(side.figures.judge_rate),
                 side.figures.errors,
                 f"{side.figures.skipped_share:.0%}",
+                f"{side.figures.left_out:,}",
                 _change(side),
             ]
             for report in reports

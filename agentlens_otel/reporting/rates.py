@@ -3,21 +3,41 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
+from agentlens_otel.model import OUTCOMES
 from agentlens_otel.store import rates as stored
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.results import Slice
+from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import Window
 from agentlens_otel.trust import rates
 from agentlens_otel.trust.agreement import consensus
 from agentlens_otel.trust.intervals import Interval, difference
 
 Group = TypeVar("Group", bound=Hashable)
+
+
+@dataclass(slots=True)
+class Gaps:
+    """The runs that have no verdict. store/hourly.py explains each kind."""
+
+    runs: Counter[str] = field(default_factory=Counter)
+    weights: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    unseen_weight_squared: float = 0
+
+    def add(self, sums: stored.Sums) -> None:
+        self.runs[sums.outcome] += sums.results
+        self.weights[sums.outcome] += sums.weight
+        self.unseen_weight_squared += sums.weight_squared
+
+    @property
+    def weight(self) -> float:
+        """How many runs should have had a say in the rate and had none."""
+        return sum(self.weights[gap] for gap in ("no_chance", "unreached", "waiting") if self.runs[gap] > 0)
 
 
 @dataclass(slots=True)
@@ -34,8 +54,15 @@ class Figures:
     cost_usd: float = 0
     hand_picked: int = 0
     first_hour: int | None = None
+    gaps: Gaps = field(default_factory=Gaps)
 
     def add_sums(self, sums: stored.Sums) -> None:
+        if sums.outcome in OUTCOMES:
+            self._add_results(sums)
+        else:
+            self.gaps.add(sums)
+
+    def _add_results(self, sums: stored.Sums) -> None:
         if sums.outcome == "error":
             self.errors += sums.results
         elif sums.outcome == "skipped":
@@ -69,16 +96,36 @@ class Figures:
         return self.passed.labels + self.failed.labels
 
     @property
+    def left_out(self) -> int:
+        """Runs for which the evaluator's `when` did not hold."""
+        return self.gaps.runs["left_out"]
+
+    @property
+    def waiting(self) -> int:
+        return self.gaps.runs["waiting"]
+
+    @property
+    def uncovered_share(self) -> float:
+        missing = self.gaps.weight
+        return missing / (missing + self.passed.weight + self.failed.weight) if missing else 0
+
+    @property
+    def _verdicts(self) -> tuple[rates.VerdictSums, rates.VerdictSums]:
+        """With the uncertainty of rarely sampled runs, even if it so happens that none of them was."""
+        squares = self.passed.weight_squared + max(0.0, self.gaps.unseen_weight_squared)
+        return replace(self.passed, weight_squared=squares), self.failed
+
+    @property
     def judge_rate(self) -> Interval | None:
-        return rates.judge_rate(self.passed, self.failed)
+        return rates.widened(rates.judge_rate(*self._verdicts), self.uncovered_share)
 
     @property
     def corrected_rate(self) -> Interval | None:
-        return rates.corrected_rate(self.passed, self.failed)
+        return rates.widened(rates.corrected_rate(*self._verdicts), self.uncovered_share)
 
     @property
     def labels_to_halve(self) -> int | None:
-        return rates.labels_to_halve(self.passed, self.failed)
+        return rates.labels_to_halve(*self._verdicts) if self.uncovered_share < 0.01 else None
 
     @property
     def mean_score(self) -> float | None:
@@ -102,6 +149,24 @@ class Figures:
                 warnings.append(f"few labels on runs that the judge {verb} ({count} effective)")
         return warnings
 
+    @property
+    def coverage_notes(self) -> list[str]:
+        """Which runs the rate says nothing about, and why."""
+        runs, notes = self.gaps.runs, []
+        causes = {
+            "no_chance": "came when the judge queue was full or the budget was spent",
+            "unreached": "never got their turn (`rejudge` retries those of a judge)",
+            "waiting": "still wait for the judge",
+        }
+        if found := [f"{runs[gap]:,} {cause}" for gap, cause in causes.items() if runs[gap] > 0]:
+            notes.append(
+                f"Nothing is known of {self.uncovered_share:.1%} of the runs, so the range allows for them "
+                f"being all good or all bad: {'; '.join(found)}."
+            )
+        if self.left_out:
+            notes.append(f"Its `when` left out {self.left_out:,} runs as they came in.")
+        return notes
+
     def to_json(self, *, is_judge: bool) -> dict[str, Any]:
         return {
             "judged": self.judged,
@@ -113,6 +178,9 @@ class Figures:
             "errors": self.errors,
             "skipped": self.skipped,
             "skipped_share": self.skipped_share,
+            "left_out": self.left_out,
+            "waiting": self.waiting,
+            "uncovered_share": self.uncovered_share,
             "cost_usd": self.cost_usd,
             "labels_to_halve": self.labels_to_halve,
             "warnings": self.label_warnings if is_judge else [],

@@ -10,7 +10,7 @@ from agentlens_otel.reporting.alarms import Alarm, current_alarms
 from agentlens_otel.reporting.rates import Figures, Side, interval_json, read_figures, side_by_side, value_of
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.rates import Version, tallies
-from agentlens_otel.store.results import Slice
+from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import ALL_TIME, Window
 
 

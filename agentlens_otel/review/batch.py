@@ -14,7 +14,8 @@ from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Draws, Labels
-from agentlens_otel.store.results import Results, RunKey, StoredRun, slice_of
+from agentlens_otel.store.results import Kept, Results, RunKey, StoredRun
+from agentlens_otel.store.slices import slice_of
 from agentlens_otel.text import as_text
 from agentlens_otel.trust.drawing import Candidate, draw
 
@@ -30,7 +31,12 @@ def offline_key(run: Run, case: Case | None) -> RunKey:
 def keep_offline_run(db: Database, config: Config, run: Run, case: Case | None, now: float) -> StoredRun:
     key = offline_key(run, case)
     kept, kept_case = Redactor(config.redact).run_and_case(run, case or Case())
-    stored = StoredRun(kept.replace(trace_id=key[0], span_id=key[1]), now, slice_of(run, config.dimensions))
+    stored = StoredRun(
+        kept.replace(trace_id=key[0], span_id=key[1]),
+        now,
+        slice_of(run, config.dimensions),
+        kept=Kept("offline"),
+    )
     Results(db).add_run(stored)
     if case:
         Labels(db).put_case(key, kept_case)

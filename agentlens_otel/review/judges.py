@@ -56,13 +56,24 @@ def configured_judge(config: Config, db: Database, name: str | None) -> Judge:
     return judges[choose(name, judges, "the configuration")]
 
 
-def applies_to_stored(judge: Judge, stored: StoredRun, *, check_failed: bool = False) -> bool:
-    """Of a run's attributes, only its resource's are stored."""
-    return judge.applies_to(stored.run.replace(attributes=stored.resource), check_failed=check_failed)
+def applies_to_stored(judge: Judge, stored: StoredRun, *, judged_before: bool = False) -> bool:
+    """`judged_before` stands in for the attributes of a run that was stored without them."""
+    if stored.attributes is None and judged_before and judge.when:
+        when = judge.when.model_copy(update={"attributes": {}})
+        return when.matches(stored.run, check_failed=stored.kept.check_failed)
+    run = stored.run.replace(attributes={**stored.resource, **(stored.attributes or {})})
+    try:
+        return judge.applies_to(run, check_failed=stored.kept.check_failed)
+    except Exception:
+        # A user's own condition that raises must not stop the other runs.
+        return False
 
 
 def attributes_caveat(judge: Judge) -> str:
     """A sentence to add where `applies_to_stored` has turned runs down."""
     if judge.when and judge.when.attributes:
-        return " Spans' attributes are not stored, so `when: attributes` sees only the resource's."
+        return (
+            " `when: attributes` sees only short values, and of a run from before the upgrade only the "
+            "resource's."
+        )
     return ""

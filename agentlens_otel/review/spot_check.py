@@ -10,7 +10,7 @@ from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.rates import verdict_totals
 from agentlens_otel.store.results import StoredRun
 from agentlens_otel.store.windows import HOUR
-from agentlens_otel.trust.drawing import Candidate, chance_per_label, queue_place, review_lot
+from agentlens_otel.trust.drawing import Candidate, chance_per_label, queue_place, review_number
 from agentlens_otel.trust.rates import VerdictSums
 
 _FORECAST_SECONDS = 60
@@ -52,7 +52,10 @@ class SpotCheck:
         if result.passed is None or not result.probability or not self._settings.spot_check:
             return
         forecast = self._forecast(result, now)
-        candidate, lot = Candidate(stored.key, result.passed, result.probability), review_lot(stored.key)
+        candidate, number = (
+            Candidate(stored.key, result.passed, result.probability),
+            review_number(stored.key),
+        )
 
         def chance(share: float) -> float:
             if not (forecast.passed if candidate.passed else forecast.failed).runs:
@@ -61,7 +64,7 @@ class SpotCheck:
                 1.0, share * forecast.runs * chance_per_label(candidate, forecast.passed, forecast.failed)
             )
 
-        if lot >= chance(self._settings.spot_check):
+        if number >= chance(self._settings.spot_check):
             return
         draws, day = Draws(self._db, result.evaluator, result.version), int(now // DAY)
         with self._db.transaction():
@@ -69,7 +72,7 @@ class SpotCheck:
             room = self._settings.per_day - draws.spot_checks_on(day)
             # Spread over the day: a cap used up by noon would leave the evening's runs out of the sample.
             paced = chance(min(self._settings.spot_check, room / max(1, forecast.runs_left_today(now))))
-            if room > 0 and lot < paced:
+            if room > 0 and number < paced:
                 draws.add([(stored.key, paced, queue_place(stored.key))], day)
 
     def _forecast(self, result: EvalResult, now: float) -> _Forecast:

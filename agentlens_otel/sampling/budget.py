@@ -6,9 +6,15 @@ from agentlens_otel.store.ledger import DAY, Ledger
 # so that the last minutes of a day are not left dry.
 _DEMAND_MEMORY = 1800
 _COST_MEMORY = 6 * 3600
+# A burst looks like the start of a very busy day, and by that forecast would get next to nothing. So spending
+# may run this far ahead of an even pace: an hour's money, or that of a few jobs if that is more.
+_LEAD_SECONDS = 3600
+_LEAD_JOBS = 12
 
 
 class Budget:
+    """Says how much of the judging that is wanted the day's money can pay for, and holds calls to it."""
+
     def __init__(self, usd_per_day: float | None, ledger: Ledger) -> None:
         self._usd_per_day = usd_per_day
         self._ledger = ledger
@@ -23,10 +29,6 @@ class Budget:
         balance = self._ledger.balance(now)
         return self._usd_per_day - balance.spent_today - balance.reserved
 
-    def is_spent(self, now: float) -> bool:
-        """Whether even admitted jobs must wait for tomorrow, because they cost more than was reserved."""
-        return self._usd_per_day is not None and self._ledger.balance(now).spent_today >= self._usd_per_day
-
     def usual_job_cost(self, now: float) -> float | None:
         jobs, _ = self._ledger.level("budget/jobs", _COST_MEMORY, now)
         return self._ledger.level("budget/cost", _COST_MEMORY, now)[0] / jobs if jobs > 0.5 else None
@@ -36,20 +38,35 @@ class Budget:
 
     def affordable_share(self, wanted_jobs: float, job_cost: float, now: float) -> float:
         """Note more demand, and give the share of it that lets the money last if it goes on so."""
-        per_second = (
-            self._ledger.raise_level("budget/demand", wanted_jobs, _DEMAND_MEMORY, now) / _DEMAND_MEMORY
-        )
-        needed = per_second * job_cost * (DAY - now % DAY + _DEMAND_MEMORY)
-        available = self.available(now)
-        return 0.0 if available <= 0 else 1.0 if needed <= available else available / needed
+        recent_usd = job_cost * self._ledger.raise_level("budget/demand", wanted_jobs, _DEMAND_MEMORY, now)
+        available, limit = self.available(now), self._usd_per_day or 0.0
+        if available <= 0 or not recent_usd:
+            return float(available > 0)
+        lasting = available * _DEMAND_MEMORY / (DAY - now % DAY + _DEMAND_MEMORY)
+        lead = max(limit * _LEAD_SECONDS / DAY, _LEAD_JOBS * job_cost)
+        behind = available - limit * (DAY - now % DAY + _DEMAND_MEMORY) / DAY
+        return min(1.0, max(lasting, min(lead, lead + behind, available) / 2) / recent_usd)
 
     def reserve(self, usd: float, now: float) -> None:
         self._ledger.book(now, reserved=usd)
 
-    def settle(self, reserved: float, cost: float | None, now: float) -> None:
-        """Swap a finished job's reservation for its real cost."""
+    def release(self, reserved: float, cost: float | None, now: float) -> None:
+        """End a job's reservation. Its calls are booked already; `cost` only guides the forecast."""
         if self.is_limited and cost is not None:
             self._ledger.lock()
             self._ledger.raise_level("budget/jobs", 1, _COST_MEMORY, now)
             self._ledger.raise_level("budget/cost", cost, _COST_MEMORY, now)
-        self._ledger.book(now, spent=cost or 0.0, reserved=-reserved)
+        self._ledger.book(now, reserved=-reserved)
+
+    def set_aside(self, usd: float, now: float, *, has_reserved: bool) -> bool:
+        """Book a call at the most that it may cost, if that fits. After a crash it stays booked.
+
+        A caller without a reservation cannot take the money of those with one.
+        """
+        self._ledger.lock()
+        balance = self._ledger.balance(now)
+        left = (self._usd_per_day or 0.0) - balance.spent_today - (0 if has_reserved else balance.reserved)
+        if left <= 0 or usd > left + 1e-12:
+            return False
+        self._ledger.book(now, spent=usd)
+        return True

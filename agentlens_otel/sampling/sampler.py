@@ -1,4 +1,4 @@
-"""Fixing each run's probability of being judged, then drawing."""
+"""Fixing each run's probability of being judged, then sampling it."""
 
 import json
 from collections import Counter
@@ -9,56 +9,96 @@ from typing import Literal, NamedTuple
 from agentlens_otel.config import SamplingSettings
 from agentlens_otel.model import Run
 from agentlens_otel.sampling.budget import Budget
+from agentlens_otel.sampling.queue_room import QueueRoom
 from agentlens_otel.sampling.randomness import uniform
 from agentlens_otel.store.ledger import Ledger
 
 Decision = Literal["sampled", "unsampled", "no_content", "no_answer", "over_budget", "shed"]
 DECISIONS: tuple[Decision, ...] = ("sampled", "unsampled", "no_content", "no_answer", "over_budget", "shed")
 
+# Where few reservations fit, a batch still aims at this many jobs, or it might well get none.
+_FEW_JOBS = 6
+
 
 @dataclass(slots=True)
 class Candidate:
+    """A run that may be sampled."""
+
     run: Run
     check_failed: bool = False
-    # How many judges apply to it.
-    jobs: int = 1
+    # The names of the judges that apply to it.
+    judges: Sequence[str] = ()
 
 
-class Draw(NamedTuple):
+class JobCost(NamedTuple):
+    likely_usd: float
+    most_usd: float
+
+
+class Choice(NamedTuple):
+    """What the sampler made of a run."""
+
     decision: Decision
     probability: float
+    # What the probability would be with room in the queue and the budget.
+    wanted: float
+    # Whether its random number is below its probability, even if there was then no money for it.
+    is_hit: bool = False
     # What is reserved for each of its jobs.
     reserved_usd: Sequence[float] = ()
 
 
 class Batch(NamedTuple):
-    draws: list[Draw]
+    choices: list[Choice]
+    # The factor by which a filling queue lowered the probabilities.
+    queue_share: float = 1.0
     # Time just past in which there was no money to judge anything.
     uncovered_seconds: float = 0.0
 
 
 class Sampler:
-    """`estimate` gives the most each of a candidate's jobs may cost. It is asked only under a budget."""
+    """Gives each run a probability from the rules, the pace, the queue and the budget, and samples it.
+
+    `costs` gives what each of a candidate's jobs costs. It is asked only under a budget.
+    """
 
     def __init__(
-        self, settings: SamplingSettings, ledger: Ledger, estimate: Callable[[Candidate], Sequence[float]]
+        self, settings: SamplingSettings, ledger: Ledger, costs: Callable[[Candidate], Sequence[JobCost]]
     ) -> None:
         self._settings = settings
         self._ledger = ledger
-        self._estimate = estimate
+        self._costs = costs
         self.budget = Budget(settings.budget_usd_per_day, ledger)
-        self._last_estimate: float | None = None
+        self._latest_cost: JobCost | None = None
 
-    def sample(self, candidates: Sequence[Candidate], now: float) -> Batch:
-        """Call inside the transaction that queues the jobs."""
-        # Also at a fixed rate: it makes admissions take turns, and each writes many rows in its own order.
-        self._ledger.lock()
+    def sample(self, candidates: Sequence[Candidate], now: float, room: QueueRoom) -> Batch:
+        """Call inside the transaction that queues the jobs, with the ledger locked."""
         wanted = self._wanted(candidates, now)
-        if not self.budget.is_limited or not any(
-            c.jobs and p for c, p in zip(candidates, wanted, strict=True)
-        ):
-            return Batch([self._draw(c, p, p) for c, p in zip(candidates, wanted, strict=True)])
-        return self._within_budget(candidates, wanted, now)
+        demand = sum(len(candidate.judges) * p for candidate, p in zip(candidates, wanted, strict=True))
+        if not demand:
+            return Batch([self._choose(c, p, p) for c, p in zip(candidates, wanted, strict=True)])
+        limited = self.budget.is_limited
+        idle = self.budget.seconds_since_demand(now) if limited else 0.0
+        budget_share = self._budget_share(candidates, demand, now) if limited else 1.0
+        queue_share = room.share(demand * budget_share)
+        free, choices = room.free, []
+        available = before = self.budget.available(now)
+        for candidate, p in zip(candidates, wanted, strict=True):
+            if not (candidate.judges and p):
+                choice = self._choose(candidate, p, p)
+            elif free <= 0:
+                choice = Choice("shed", 0.0, p)
+            else:
+                choice = self._choose(candidate, p, self._floored(p * budget_share), queue_share)
+                if choice.decision == "sampled" and limited:
+                    choice = self._reserving(candidate, choice, available)
+                    available -= sum(choice.reserved_usd)
+                free -= len(candidate.judges) if choice.decision == "sampled" else 0
+            choices.append(choice)
+        if limited:
+            self.budget.reserve(before - available, now)
+        is_dry = before == available and before < max(self._most_usd, 1e-12)
+        return Batch(choices, queue_share, idle if is_dry else 0.0)
 
     def _wanted(self, candidates: Sequence[Candidate], now: float) -> list[float]:
         """By the first rule that matches, else the fixed rate, else the pace of its service and agent."""
@@ -85,43 +125,45 @@ class Sampler:
         """A rate of zero is an exclusion, which `min_rate` does not undo."""
         return probability and max(probability, self._settings.min_rate)
 
-    def _draw(self, candidate: Candidate, wanted: float, probability: float) -> Draw:
-        run = candidate.run
+    def _choose(
+        self, candidate: Candidate, wanted: float, affordable: float, queue_share: float = 1
+    ) -> Choice:
+        run, probability = candidate.run, affordable * queue_share
         number = uniform(self._settings.salt, run.trace_id or "", run.span_id or "")
-        if number >= probability:
-            return Draw("over_budget" if number < wanted else "unsampled", probability)
-        return Draw(run.unjudgeable or "sampled", probability)
+        if number < probability:
+            return Choice(run.unjudgeable or "sampled", probability, wanted, is_hit=True)
+        return Choice("over_budget" if affordable <= number < wanted else "unsampled", probability, wanted)
 
-    def _within_budget(self, candidates: Sequence[Candidate], wanted: Sequence[float], now: float) -> Batch:
-        idle = self.budget.seconds_since_demand(now)
-        demand = sum(candidate.jobs * p for candidate, p in zip(candidates, wanted, strict=True))
+    def _reserving(self, candidate: Candidate, choice: Choice, available: float) -> Choice:
+        """Whether it fits does not depend on its random number: a run that does not fit had no chance."""
+        most = [cost.most_usd for cost in self._note_costs(candidate)]
+        if sum(most) > available:
+            return choice._replace(decision="over_budget")
+        return choice._replace(reserved_usd=most)
+
+    def _note_costs(self, candidate: Candidate) -> Sequence[JobCost]:
+        costs = self._costs(candidate)
+        # A cached verdict says nothing of what the next one will cost.
+        self._latest_cost = max(costs) if max(costs).most_usd else self._latest_cost
+        return costs
+
+    @property
+    def _most_usd(self) -> float:
+        return self._latest_cost.most_usd if self._latest_cost else 0.0
+
+    def _budget_share(self, candidates: Sequence[Candidate], demand: float, now: float) -> float:
+        available = self.budget.available(now)
+        if self._latest_cost is None or 0 < available < self._most_usd:
+            judgeable = (each for each in candidates if each.judges and not each.run.unjudgeable)
+            if first := next(judgeable, None):
+                self._note_costs(first)
         job_cost = self.budget.usual_job_cost(now)
         if job_cost is None:
-            job_cost = self._first_estimate(candidates)
+            job_cost = self._latest_cost.likely_usd if self._latest_cost else 0.0
         share = self.budget.affordable_share(demand, job_cost, now)
-        available = before = self.budget.available(now)
-        draws = []
-        for candidate, p in zip(candidates, wanted, strict=True):
-            draw = self._draw(candidate, p, self._floored(p * share) if candidate.jobs else p)
-            if draw.decision == "sampled" and candidate.jobs:
-                costs = self._estimate(candidate)
-                self._last_estimate = max(costs)
-                # Whether it fits does not depend on its draw: a run that does not fit had no chance at all.
-                if sum(costs) > available:
-                    draw = Draw("over_budget", 0.0)
-                else:
-                    draw = draw._replace(reserved_usd=costs)
-                    available -= sum(costs)
-            draws.append(draw)
-        self.budget.reserve(before - available, now)
-        dry = before == available and before < max(self._last_estimate or 0.0, job_cost, 1e-12)
-        return Batch(draws, idle if dry else 0.0)
-
-    def _first_estimate(self, candidates: Sequence[Candidate]) -> float:
-        """Stands in for the usual cost of a job until one has finished."""
-        if self._last_estimate is None:
-            for candidate in candidates:
-                if candidate.jobs and not candidate.run.unjudgeable:
-                    self._last_estimate = max(self._estimate(candidate))
-                    break
-        return self._last_estimate or 0.0
+        if not self._most_usd:
+            return share
+        if available < self._most_usd:
+            return 0.0
+        # Reservations are larger than costs, and the end of a batch must not find them all taken.
+        return min(share, max(available / self._most_usd / 2, _FEW_JOBS) / demand)

@@ -57,7 +57,13 @@ def serving(
         stack.callback(lambda: grpc_server.stop(1).wait())
         grpc = grpc._replace(port=grpc_port)
         db = receiver.store.db
-        site = Site(StoreReader(db), Actions(db), lambda: config, str(grpc), receiver.spool.open_traces)
+        site = Site(
+            StoreReader(db),
+            Actions(db),
+            lambda: receiver.pipeline.config,
+            str(grpc),
+            receiver.spool.open_traces,
+        )
         app = pages_application(site, http, token, clock)
         _add_receiver_routes(app, receiver, page)
         yield Server(receiver, grpc, stack.enter_context(listening(app, http, config.tls)))

@@ -42,5 +42,8 @@ class Health:
     def notices(self) -> list[Notice]:
         """Newest first."""
         return list(
-            map(Notice._make, self._db.query("SELECT kind, at, message FROM notices ORDER BY at DESC"))
+            map(
+                Notice._make,
+                self._db.query("SELECT kind, at, message FROM notices WHERE message <> '' ORDER BY at DESC"),
+            )
         )

@@ -11,8 +11,9 @@ from agentlens_otel.model import OUTCOMES, EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.feedback import thumb_of
 from agentlens_otel.store.marks import has_mark
-from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, Slice, result_from_row
+from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
 from agentlens_otel.store.search import SearchIndex
+from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
 
 _Conditions = list[tuple[str, Sequence[Any]]]

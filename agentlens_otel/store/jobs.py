@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from agentlens_otel.errors import StoreError
 from agentlens_otel.store.database import Database, marks
@@ -19,11 +19,29 @@ _RENEW_SECONDS = 2
 _POLL_SECONDS = 0.25
 _GATHER_SECONDS = 0.02
 OF_JOB = "trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
-COLUMNS = "trace_id, span_id, evaluator, version, probability, reserved_usd, created, attempts"
+_OF_LANE = "evaluator = ? AND version = ? AND kind = ?"
+COLUMNS = (
+    "trace_id, span_id, evaluator, version, probability, reserved_usd, created, attempts, kind, queue_share"
+)
+
+
+# A `rejudge` job was asked for by a person: it is outside the budget and the limit on the queue.
+JobKind = Literal["live", "rejudge"]
+JOB_KINDS: tuple[JobKind, ...] = ("live", "rejudge")
+
+
+class Lane(NamedTuple):
+    """The jobs that a worker takes or leaves together. Lanes get even shares of its time."""
+
+    evaluator: str
+    version: str
+    kind: JobKind = "live"
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A verdict that one version of a judge owes one run."""
+
     trace_id: str
     span_id: str
     evaluator: str
@@ -32,6 +50,9 @@ class Job:
     reserved_usd: float
     created: float
     attempts: int = 0
+    kind: JobKind = "live"
+    # The factor by which a filling queue lowered `probability`.
+    queue_share: float = 1.0
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -39,9 +60,11 @@ class Job:
 
 
 class JobHandler(Protocol):
+    """Does the jobs that a queue hands it."""
+
     @property
-    def versions(self) -> Sequence[tuple[str, str]]:
-        """The evaluator names and versions whose jobs it can take now."""
+    def lanes(self) -> Sequence[Lane]:
+        """Those whose jobs it can take now."""
 
     async def handle(self, job: Job) -> float | None:
         """None once the job is finished, else the seconds to wait before it is tried again."""
@@ -64,8 +87,8 @@ class JobQueue(ABC):
         """Joins the transaction that stores the result. False if the job had already ended."""
 
     @abstractmethod
-    def take(self, versions: Sequence[tuple[str, str]], limit: int) -> list[Job]:
-        """The oldest jobs that are due, shared evenly between versions, each on a short lease."""
+    def take(self, lanes: Sequence[Lane], limit: int) -> list[Job]:
+        """The oldest jobs that are due, shared evenly between lanes, each on a short lease."""
 
     @abstractmethod
     def renew(self, running: Sequence[Job]) -> None:
@@ -75,11 +98,28 @@ class JobQueue(ABC):
     def postpone(self, jobs: Sequence[Job], seconds: float, *, attempts: int = 0) -> None:
         """Give jobs back, to be taken after this long."""
 
+    def withdraw(self, job: Job) -> Job | None:
+        """End the queued job with this one's key, and give it."""
+        queued = [Job(*row) for row in self._db.query(f"SELECT {COLUMNS} FROM jobs WHERE {OF_JOB}", job.key)]
+        return next(filter(self.finish, queued), None)
+
     def holds(self, job: Job) -> bool:
         return bool(self._db.query(f"SELECT 1 FROM jobs WHERE {OF_JOB}", job.key))
 
     def pending(self) -> int:
         return int(self._db.scalar("SELECT count(*) FROM jobs"))
+
+    def pending_live(self, evaluators: Sequence[str]) -> int:
+        """What counts against the limit. Jobs of a judge that was removed must not keep others out."""
+        sql = f"SELECT count(*) FROM jobs WHERE kind = 'live' AND evaluator IN ({marks(evaluators)})"
+        return int(self._db.scalar(sql, evaluators)) if evaluators else 0
+
+    def count(self, lane: Lane) -> int:
+        return int(self._db.scalar(f"SELECT count(*) FROM jobs WHERE {_OF_LANE}", lane))
+
+    def in_lane(self, lane: Lane, limit: int, *, created_by: float = 2.0**40) -> list[Job]:
+        sql = f"SELECT {COLUMNS} FROM jobs WHERE {_OF_LANE} AND created <= ? LIMIT ?"
+        return [Job(*row) for row in self._db.query(sql, [*lane, created_by, limit])]
 
     def older_than(self, created: float, limit: int) -> list[Job]:
         rows = self._db.query(f"SELECT {COLUMNS} FROM jobs WHERE created < ? LIMIT ?", [created, limit])
@@ -115,7 +155,7 @@ class JobQueue(ABC):
                     self.renew([job for job, _ in running.values()])
                     renewed = time.monotonic()
                 if len(running) < concurrency:
-                    for job in self.take(handler.versions, concurrency - len(running)):
+                    for job in self.take(handler.lanes, concurrency - len(running)):
                         if job.key not in running:
                             running[job.key] = job, asyncio.create_task(run(job))
             with suppress(TimeoutError):
@@ -136,29 +176,29 @@ class TableQueue(JobQueue):
 
     def put(self, jobs: Sequence[Job]) -> None:
         self._db.execute_many(
-            f"INSERT INTO jobs ({COLUMNS}, due) VALUES ({marks(range(9))}) ON CONFLICT DO NOTHING",
+            f"INSERT INTO jobs ({COLUMNS}, due) VALUES ({marks(range(11))}) ON CONFLICT DO NOTHING",
             [(*astuple(job), job.created) for job in jobs],
         )
 
     def finish(self, job: Job) -> bool:
         return bool(self._db.execute(f"DELETE FROM jobs WHERE {OF_JOB}", job.key))
 
-    def take(self, versions: Sequence[tuple[str, str]], limit: int) -> list[Job]:
+    def take(self, lanes: Sequence[Lane], limit: int) -> list[Job]:
         now, taken = self._clock(), list[Job]()
-        due = "FROM jobs WHERE version = ? AND evaluator = ? AND due <= ?"
+        due = f"FROM jobs WHERE {_OF_LANE} AND due <= ?"
         # Looking first keeps an idle worker off the write lock.
         waiting = [
-            (oldest, version, name)
-            for name, version in versions
-            if (oldest := self._db.scalar(f"SELECT due {due} ORDER BY due LIMIT 1", [version, name, now]))
+            (oldest, lane)
+            for lane in lanes
+            if (oldest := self._db.scalar(f"SELECT due {due} ORDER BY due LIMIT 1", [*lane, now]))
         ]
-        for index, (_, version, name) in enumerate(sorted(waiting)):
+        for index, (_, lane) in enumerate(sorted(waiting)):
             share = -((len(taken) - limit) // (len(waiting) - index))
             with self._db.transaction():
                 rows = self._db.query(
                     f"UPDATE jobs SET due = ? WHERE id IN (SELECT id {due} ORDER BY due LIMIT ?"
                     f" {self._db.skip_locked}) RETURNING {COLUMNS}",
-                    [now + LEASE_SECONDS, version, name, now, share],
+                    [now + LEASE_SECONDS, *lane, now, share],
                 )
             taken += [Job(*row) for row in rows]
         return taken

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from agentlens_otel.model import Case, EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
-from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
+from agentlens_otel.store.sample import complete_part
+from agentlens_otel.store.windows import Window
 
 _OF_RUN = "trace_id = ? AND span_id = ?"
 _OF_VERSION = "evaluator = ? AND version = ?"
@@ -18,25 +19,6 @@ _ANSWERED = (
     "EXISTS (SELECT 1 FROM labels l WHERE l.trace_id = draws.trace_id AND l.span_id = draws.span_id"
     " AND l.evaluator = draws.evaluator AND l.version = draws.version AND l.picked_by = 'queue')"
 )
-
-
-def complete_part(db: Database, window: Window) -> Window:
-    """Less the time from which retention has left only the labelled runs, which are no fair sample."""
-    oldest = db.scalar(
-        "SELECT at FROM runs WHERE NOT EXISTS (SELECT 1 FROM labels l"
-        " WHERE l.trace_id = runs.trace_id AND l.span_id = runs.span_id) ORDER BY at LIMIT 1"
-    )
-    hour = ALL_TIME.hours_touched[1] if oldest is None else int(oldest // HOUR)
-    of_judge = "v.is_judge = 1 AND r.evaluator = v.evaluator AND r.version = v.version"
-    counted = db.scalar(
-        f"SELECT sum(results) FROM versions v, hourly r WHERE {of_judge} AND hour < ?", [hour]
-    )
-    kept = db.scalar(
-        f"SELECT count(*) FROM versions v CROSS JOIN results r WHERE {of_judge} AND at < ?"
-        " AND probability IS NOT NULL",
-        [hour * HOUR],
-    )
-    return Window(max(window.since or 0, hour * HOUR), window.until) if kept < (counted or 0) else window
 
 
 def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:

@@ -24,7 +24,7 @@ from procrastinate.sync_psycopg_connector import SyncPsycopgConnector
 
 from agentlens_otel.errors import StoreError
 from agentlens_otel.store.database import marks
-from agentlens_otel.store.jobs import COLUMNS, LEASE_SECONDS, OF_JOB, Job, JobQueue
+from agentlens_otel.store.jobs import COLUMNS, LEASE_SECONDS, OF_JOB, Job, JobQueue, Lane
 
 if TYPE_CHECKING:
     from agentlens_otel.store.postgres import PostgresDatabase
@@ -73,13 +73,14 @@ def _result(call: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("the job manager waited for something other than the store")
 
 
-def _queue_name(evaluator: str, version: str) -> str:
+def _queue_name(lane: Lane) -> str:
     """A hash, because it becomes part of a NOTIFY channel's name, which has 63 bytes."""
-    return hashlib.sha256(ascii((evaluator, version)).encode()).hexdigest()[:32]
+    # Stored jobs name their queue, so the live lane's name must stay as it is.
+    return hashlib.sha256(ascii(lane[:2] if lane.kind == "live" else lane[:]).encode()).hexdigest()[:32]
 
 
 class ProcrastinateQueue(JobQueue):
-    """Each evaluator version is a queue. A row of `jobs` has the id of its Procrastinate job."""
+    """Each lane is a queue. A row of `jobs` has the id of its Procrastinate job."""
 
     def __init__(self, db: PostgresDatabase, clock: Callable[[], float]) -> None:
         super().__init__(db, clock)
@@ -90,11 +91,11 @@ class ProcrastinateQueue(JobQueue):
     def put(self, jobs: Sequence[Job]) -> None:
         with self._db.transaction():
             for job in jobs:
-                queue = _queue_name(job.evaluator, job.version)
+                queue = _queue_name(Lane(job.evaluator, job.version, job.kind))
                 task = Task(queue=queue, task_name=_TASK, lock=None, queueing_lock=None)
                 task_id = _result(self._manager.defer_job_async(task)).id
                 if not self._db.execute(
-                    f"INSERT INTO jobs (id, {COLUMNS}, due) VALUES ({marks(range(10))})"
+                    f"INSERT INTO jobs (id, {COLUMNS}, due) VALUES ({marks(range(12))})"
                     " ON CONFLICT DO NOTHING",
                     [task_id, *astuple(job), job.created],
                 ):
@@ -110,11 +111,11 @@ class ProcrastinateQueue(JobQueue):
     def _remove(self, task_id: Any) -> None:
         _result(self._manager.finish_job_by_id_async(task_id, Status.SUCCEEDED, delete_job=True))
 
-    def take(self, versions: Sequence[tuple[str, str]], limit: int) -> list[Job]:
-        if not versions or not self._db.query("SELECT 1 FROM jobs LIMIT 1"):
+    def take(self, lanes: Sequence[Lane], limit: int) -> list[Job]:
+        if not lanes or not self._db.query("SELECT 1 FROM jobs LIMIT 1"):
             return []
         worker = self._worker = self._worker or _result(self._manager.register_worker())
-        queues, ids = deque(_queue_name(*version) for version in self._in_turn(versions)), list[int]()
+        queues, ids = deque(map(_queue_name, self._in_turn(lanes))), list[int]()
         with self._db.transaction():
             while queues and len(ids) < limit:
                 queue = queues.popleft()
@@ -124,11 +125,11 @@ class ProcrastinateQueue(JobQueue):
             rows = self._db.query(f"SELECT {COLUMNS} FROM jobs WHERE id = ANY(?) ORDER BY id", [ids])
         return [Job(*row) for row in rows]
 
-    def _in_turn(self, versions: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
-        """Slots mostly come free one at a time, and the first version must not get them all."""
+    def _in_turn(self, lanes: Sequence[Lane]) -> list[Lane]:
+        """Slots mostly come free one at a time, and the first lane must not get them all."""
         self._turn += 1
-        first = self._turn % len(versions)
-        return [*versions[first:], *versions[:first]]
+        first = self._turn % len(lanes)
+        return [*lanes[first:], *lanes[:first]]
 
     def postpone(self, jobs: Sequence[Job], seconds: float, *, attempts: int = 0) -> None:
         for job in jobs:

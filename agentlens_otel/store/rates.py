@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from agentlens_otel.store.database import Database, marks
-from agentlens_otel.store.results import Slice
+from agentlens_otel.store.database import Database, Row, marks
+from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import HOUR, Window
 from agentlens_otel.trust.rates import VerdictSums
 
@@ -22,7 +22,7 @@ class Version(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """The results of one version that share a slice, an outcome and a period."""
+    """The results of one version that share a slice, a period and an outcome, or a kind of gap."""
 
     slice: Slice
     outcome: str
@@ -86,11 +86,12 @@ def sums(db: Database, window: Window, period_hours: int | None) -> Iterator[tup
     rows = db.query(
         f"SELECT evaluator, version, {_SLICE}, outcome, min(hour), sum(results), sum(weight),"
         " sum(weight_squared), sum(weighted_score), sum(cost_usd) FROM hourly WHERE hour >= ? AND hour < ?"
-        " AND (hour >= ? AND hour < ?"
+        " AND (hour >= ? AND hour < ? OR outcome NOT IN ('pass', 'fail', 'error', 'skipped')"
         " OR (evaluator, version) IN (SELECT evaluator, version FROM versions WHERE is_judge = 0))"
         f" GROUP BY evaluator, version, {_SLICE}, outcome{period}",
         [*window.hours_touched, *window.whole_hours],
     )
+    rows += _waiting(db, window)
     for edge in window.edges:
         in_edge, bounds = edge.sql("r.at")
         rows += db.query(
@@ -105,6 +106,23 @@ def sums(db: Database, window: Window, period_hours: int | None) -> Iterator[tup
     for evaluator, version, service, agent, dimensions, outcome, hour, count, *totals in rows:
         part = _slice(service, agent, dimensions)
         yield (evaluator, version), Sums(part, outcome, int(hour), int(count), *map(float, totals))
+
+
+def _waiting(db: Database, window: Window) -> list[Row]:
+    """Sampled runs that have no verdict yet. A job that retries an expired one is counted already."""
+    in_window, bounds = window.sql("u.at + 0")
+    # A run's hour is a whole number in both engines only after this rounding.
+    hour = f"round(u.at / {HOUR} - 0.4999999)"
+    return db.query(
+        f"SELECT j.evaluator, j.version, {_SLICE}, 'waiting', {hour}, count(*), sum(1 / "
+        f"j.probability), 0, 0, 0"
+        " FROM jobs j CROSS JOIN runs u WHERE u.trace_id = j.trace_id AND u.span_id = j.span_id"
+        f" AND j.probability IS NOT NULL AND {in_window} AND (j.kind = 'live' OR NOT EXISTS"
+        " (SELECT 1 FROM results r WHERE r.trace_id = j.trace_id AND r.span_id = j.span_id"
+        " AND r.evaluator = j.evaluator AND r.version = j.version AND r.probability IS NOT NULL))"
+        f" GROUP BY j.evaluator, j.version, {_SLICE}, {hour}",
+        bounds,
+    )
 
 
 def verdict_totals(

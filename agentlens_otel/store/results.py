@@ -1,100 +1,68 @@
-"""Kept runs, their results, and the hourly sums that make rates quick to read."""
+"""Kept runs and their results."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
-from agentlens_otel.model import EvalResult, Outcome, Run
+from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.store.database import Database, Row, chunks, marks
+from agentlens_otel.store.hourly import HourlySums
+from agentlens_otel.store.slices import Slice
 from agentlens_otel.text import storable
 
 RunKey = tuple[str, str]
-_DIMENSIONS_BYTES = 1200
-RUN_COLUMNS = "document, at, service, agent, dimensions, resource"
+RUN_COLUMNS = (
+    "document, at, service, agent, dimensions, resource, attributes, kept_for, kept_probability,"
+    " sample_probability, check_failed"
+)
+_OF_RESULT = "trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
 RESULT_COLUMNS = (
     "trace_id, span_id, evaluator, version, outcome, score, probability, cost_usd, model, case_id, reason,"
     " details, prompt"
 )
 
 
-class Slice(NamedTuple):
-    """What rates can be split by. Unknown values are empty."""
+class Kept(NamedTuple):
+    """Why a run is in the store, and what chances it had. None where that is unknown or not a chance."""
 
-    service: str = ""
-    agent: str = ""
-    dimensions: tuple[tuple[str, str], ...] = ()
-
-    def columns(self) -> tuple[str, str, str]:
-        return self.service, self.agent, json.dumps(dict(self.dimensions), sort_keys=True)
-
-
-def slice_of(run: Run, dimensions: Mapping[str, str]) -> Slice:
-    """`dimensions` maps each name to the attribute that holds its value."""
-    values = tuple((name, _label(run.attributes.get(key))) for name, key in dimensions.items())
-    return Slice(_label(run.service), _label(run.agent), _fitted(values))
-
-
-@lru_cache(maxsize=256)
-def _fitted(dimensions: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
-    """A slice is part of index keys, which PostgreSQL limits in size. The longest values are cut to fit."""
-    for length in (128, 64, 32, 16, 8):
-        cut = tuple((name, value[:length]) for name, value in dimensions)
-        if len(json.dumps(dict(cut))) <= _DIMENSIONS_BYTES:
-            break
-    return cut
-
-
-def _label(value: Any) -> str:
-    return "" if value is None else storable(str(value)[:128])
+    reason: Literal["sampled", "check_failed", "feedback", "offline"] | None = None
+    probability: float | None = None
+    # Of being sampled for the judges, if it was.
+    sample_probability: float | None = None
+    check_failed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class StoredRun:
+    """A kept run, masked, with what the store knows of it."""
+
     run: Run
     at: float
     slice: Slice = Slice()  # noqa: RUF009 - a tuple, so safe to share
     resource: Mapping[str, Any] = field(default_factory=dict)
+    kept: Kept = Kept()  # noqa: RUF009
+    # The short attributes of its spans. None for a run that was stored without them.
+    attributes: Mapping[str, Any] | None = None
 
     @property
     def key(self) -> RunKey:
         return self.run.trace_id or "", self.run.span_id or ""
 
 
-class HourlySums:
-    """Additions to the `hourly` table, gathered so that a batch of runs costs a few writes."""
-
-    def __init__(self) -> None:
-        self._sums: dict[tuple[int, str, str, Slice, Outcome], list[float]] = {}
-
-    def add(self, at: float, part: Slice, result: EvalResult, weight: float, times: int = 1) -> None:
-        key = (int(at // 3600), result.evaluator, result.version, part, result.outcome)
-        sums = self._sums.setdefault(key, [0, 0.0, 0.0, 0.0, 0.0])
-        terms = (1, weight, weight * weight, weight * (result.score or 0), result.cost_usd or 0)
-        sums[:] = [total + term * times for total, term in zip(sums, terms, strict=True)]
-
-    def write(self, db: Database) -> None:
-        # Sorted, so that concurrent writers lock rows in one order.
-        db.execute_many(
-            "INSERT INTO hourly VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (hour, evaluator, version, service, agent, dimensions, outcome) DO UPDATE SET"
-            " results = hourly.results + excluded.results, weight = hourly.weight + excluded.weight,"
-            " weight_squared = hourly.weight_squared + excluded.weight_squared,"
-            " weighted_score = hourly.weighted_score + excluded.weighted_score,"
-            " cost_usd = hourly.cost_usd + excluded.cost_usd",
-            [
-                (hour, evaluator, version, *part.columns(), outcome, *sums)
-                for (hour, evaluator, version, part, outcome), sums in sorted(self._sums.items())
-            ],
-        )
-
-
 def run_from_row(row: Row) -> StoredRun:
     """Reads the columns of RUN_COLUMNS."""
-    document, at, service, agent, dimensions, resource = row
+    document, at, service, agent, dimensions, resource, attributes, reason, chance, sampled, failed = row
     part = Slice(service, agent, tuple(json.loads(dimensions).items()))
-    return StoredRun(Run(**json.loads(document)), at, part, json.loads(resource))
+    kept = Kept(reason, chance, sampled, bool(failed))
+    return StoredRun(
+        Run(**json.loads(document)),
+        at,
+        part,
+        json.loads(resource),
+        kept,
+        attributes and json.loads(attributes),
+    )
 
 
 def result_from_row(row: Row) -> EvalResult:
@@ -113,6 +81,8 @@ def _optional(text: str | None) -> str | None:
 
 
 class Results:
+    """Reads and writes kept runs and their results."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -130,7 +100,8 @@ class Results:
         return bool(
             self._db.execute(
                 "INSERT INTO runs (trace_id, span_id, at, service, agent, dimensions, session_id, user_id,"
-                f" awaiting, resource, document) VALUES ({marks(range(11))}) ON CONFLICT DO NOTHING",
+                " awaiting, resource, document, attributes, kept_for, kept_probability, sample_probability,"
+                f" check_failed) VALUES ({marks(range(16))}) ON CONFLICT DO NOTHING",
                 [
                     *stored.key,
                     stored.at,
@@ -140,6 +111,9 @@ class Results:
                     awaiting,
                     json.dumps(stored.resource, default=str),
                     json.dumps(run.to_json(), default=str),
+                    None if stored.attributes is None else json.dumps(stored.attributes, default=str),
+                    *stored.kept[:3],
+                    int(stored.kept.check_failed),
                 ],
             )
         )
@@ -170,15 +144,29 @@ class Results:
             )
         )
 
-    def add_verdict(self, stored: StoredRun, result: EvalResult, now: float) -> bool:
-        """Store a judge's result and, unless it is outside every rate, add it to the hourly sums."""
+    def add_verdict(self, stored: StoredRun, result: EvalResult, now: float) -> EvalResult | None:
+        """Store a judge's result and add it to the hourly sums. Gives what was stored, if anything.
+
+        It replaces an error, or a result outside the rates, but never a verdict that is in them.
+        """
+        sums = HourlySums()
         with self._db.transaction():
-            added = self.add_result(stored, result, now)
-            if added and result.probability:
-                sums = HourlySums()
+            if not self.add_result(stored, result, now):
+                key = [*stored.key, result.evaluator, result.version]
+                [old] = self._select(f"WHERE {_OF_RESULT}", key)
+                if not result.probability or (old.probability and not old.error):
+                    return None
+                if result.error and not old.error:
+                    result = replace(old, probability=result.probability)
+                self._db.execute(f"DELETE FROM results WHERE {_OF_RESULT}", key)
+                self.add_result(stored, result, now)
+                if old.probability:
+                    # What it cost stays spent.
+                    sums.add(stored.at, stored.slice, replace(old, cost_usd=0), 1 / old.probability, -1)
+            if result.probability:
                 sums.add(stored.at, stored.slice, result, 1 / result.probability)
                 sums.write(self._db)
-        return added
+        return result
 
     def change_awaiting(self, key: RunKey, change: int) -> bool:
         """False if there is no such run."""

@@ -23,8 +23,11 @@ def _queue(db: Database, clock: Callable[[], float]) -> JobQueue:
 
 
 class Store:
+    """Opens the tables that a pipeline writes. `route` names where a span processor exports to."""
+
     def __init__(self, db: Database, clock: Callable[[], float] = time.time, route: str = "") -> None:
         self.db = db
+        self.route = route
         self.results = Results(db)
         self.cache = JudgeCache(db, clock=clock)
         self.jobs = _queue(db, clock)

@@ -16,20 +16,20 @@ class Candidate(NamedTuple):
     p_judged: float
 
 
-def lot(purpose: str, key: tuple[str, str]) -> float:
+def random_number(purpose: str, key: tuple[str, str]) -> float:
     """A run's own number in [0, 1): always the same for one purpose, and unrelated between purposes."""
     digest = hashlib.blake2b(f"{purpose}:{key[0]}:{key[1]}".encode(), digest_size=6).digest()
     return int.from_bytes(digest) / 2**48
 
 
-def review_lot(key: tuple[str, str]) -> float:
-    """Every draw takes the runs whose lot is below their chance, so a larger draw holds a smaller one."""
-    return lot("review", key)
+def review_number(key: tuple[str, str]) -> float:
+    """Every draw takes the runs whose number is below their chance, so a larger draw holds a smaller one."""
+    return random_number("review", key)
 
 
 def queue_place(key: tuple[str, str]) -> float:
-    """Unrelated to the lot, so that the start of a queue is as fair a draw as all of it."""
-    return lot("place", key)
+    """Unrelated to the number, so that the start of a queue is as fair a draw as all of it."""
+    return random_number("place", key)
 
 
 def chance_per_label(candidate: Candidate, passed: VerdictSums, failed: VerdictSums) -> float:
@@ -49,7 +49,7 @@ def draw(
     sums = sums_of((each.passed, each.p_judged) for each in candidates)
     chances = [chance_per_label(each, *sums) for each in candidates]
     # The number of labels wanted at which each run enters the draw.
-    entries = [review_lot(each.key) / chance for each, chance in zip(candidates, chances, strict=True)]
+    entries = [review_number(each.key) / chance for each, chance in zip(candidates, chances, strict=True)]
     fresh = (entry for each, entry in zip(candidates, entries, strict=True) if each.key not in labelled)
     first = heapq.nsmallest(wanted + 1, fresh)
     size = first[wanted] if len(first) > wanted else float("inf")

@@ -68,6 +68,14 @@ def corrected_rate(passed: VerdictSums, failed: VerdictSums) -> Interval | None:
     return _corrected(passed, failed, (passed.effective_labels, failed.effective_labels))
 
 
+def widened(rate: Interval | None, uncovered_share: float) -> Interval | None:
+    """For all runs, when nothing is known of this share of them: they may all be good, or all bad."""
+    if rate is None or not uncovered_share:
+        return rate
+    covered = 1 - uncovered_share
+    return Interval(rate.estimate, rate.low * covered, rate.high * covered + uncovered_share)
+
+
 def labels_to_halve(passed: VerdictSums, failed: VerdictSums) -> int | None:
     """How many more drawn labels would halve the corrected interval.
 

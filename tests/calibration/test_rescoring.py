@@ -11,7 +11,7 @@ from agentlens_otel.config import load_config
 from agentlens_otel.evaluators import build_evaluators
 from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.store.connect import connect
-from agentlens_otel.store.results import StoredRun
+from agentlens_otel.store.results import Kept, StoredRun
 from agentlens_otel.store.retention import Retention
 from tests.support.judged_store import (
     MIDNIGHT,
@@ -90,7 +90,7 @@ def test_rejudging_keeps_each_runs_weight_and_is_done_once(
     lenient_history, store, judge_server, rescored_first
 ):
     store.results.add_version("max_steps", "c1", is_judge=False, model=None, now=MIDNIGHT)
-    store.results.add_result(store.run(), EvalResult("max_steps", 0, False, version="c1"), MIDNIGHT)
+    store.results.add_result(store.run(p=None), EvalResult("max_steps", 0, False, version="c1"), MIDNIGHT)
     assert cli_json("rejudge", "--dry-run")["calls"] == 20
     assert judge_server.requests == []
     if rescored_first:
@@ -192,7 +192,7 @@ def test_an_expected_answer_added_to_a_saved_set_reaches_the_judge(lenient_histo
 def test_rejudging_matches_the_resource_and_says_what_a_condition_left_out(store, judge_server):
     store.fill(3, 0)
     run = Run("Hi", "Hello", trace_id="a" * 32, span_id="b" * 16)
-    stored = StoredRun(run, MIDNIGHT, resource={"region": "eu"})
+    stored = StoredRun(run, MIDNIGHT, resource={"region": "eu"}, kept=Kept("sampled", 1, 1))
     store.results.add_run(stored)
     store.keep(stored, EvalResult("polite", 1.0, True, version="v1"))
     configure(judge_server, {"tone": {"when": {"attributes": {"region": "eu"}}}})

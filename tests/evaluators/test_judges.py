@@ -178,4 +178,4 @@ def test_the_model_is_resolved_at_first_use(monkeypatch):
     monkeypatch.setenv("AGENTLENS_MODEL", "ollama:llama3:8b")
 
     assert judge.model_name == "ollama/llama3:8b"
-    assert judge.version != modelless == judge.modelless_version
+    assert judge.version != modelless

@@ -1,6 +1,7 @@
 """The judge or the backend is away for long: spans keep coming in, and everything catches up."""
 
 import socket
+import time
 
 import pytest
 
@@ -37,7 +38,6 @@ def test_a_judge_in_trouble(judge_server, mended, reply, error_type):
         pass_time_until(
             serve, lambda: serve.metric("agentlens_judge_errors_total", error_type=error_type) > 4
         )
-        eventually(lambda: serve.receiver.pipeline.admission.queue_is_full)
         serve.send(distinct_runs(2))
         serve.advance(11)
 
@@ -120,7 +120,7 @@ def test_without_forwarding_the_oldest_unsent_results_give_way(backend):
     with Serve(settings) as serve:
         serve.send(distinct_runs(50))
         serve.settle()
-        serve.receiver.pipeline.retention.wake()
+        assert serve.receiver.pipeline.catch_up(time.monotonic() + 60)
 
         eventually(lambda: serve.metric("agentlens_export_dropped_total", signal="backlog"))
         assert 0 < serve.receiver.store.outbox.backlog()[1] <= 0.01 * 2**20

@@ -45,7 +45,7 @@ def test_a_span_processor_neither_sends_nor_drops_what_a_receiver_acknowledged(b
         settings = {"store": serve.config.store, "limits": {"outbox_mb": 0.0001}}
         processor = JudgeSpanProcessor([], config=settings, exporter=exporter, clock=serve.clock)
         assert processor.force_flush()
-        assert processor._engine.pipeline.retention.catch_up(time.monotonic() + 60)
+        assert processor._engine.pipeline.catch_up(time.monotonic() + 60)
         processor.shutdown()
 
         backend.status = lambda signal, request: 200
@@ -62,9 +62,11 @@ def test_a_judge_outage_fills_the_queue_and_leaves_history_alone(judge_server):
         judge_server.script = lambda prompt: Reply("down", 503)
         serve.send([span for _ in range(100) for span in TraceBuilder().run(answer="x" * 10_000)])
         serve.advance(11)
-        assert serve.receiver.pipeline.retention.catch_up(time.monotonic() + 60)
-        eventually(lambda: serve.receiver.pipeline.admission.queue_is_full)
+        assert serve.receiver.pipeline.catch_up(time.monotonic() + 60)
+        serve.send(TraceBuilder().run())
+        serve.advance(11)
 
+        assert serve.metric("agentlens_runs_total", decision="shed") == 1
         assert len(serve.results()) == len(serve.receiver.store.cache) == 1
 
 

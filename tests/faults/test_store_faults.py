@@ -164,5 +164,5 @@ def test_a_senders_clock_has_no_say_in_waits_or_retention(offset):
         assert judged(serve) == []
 
         serve.advance(2)
-        assert serve.receiver.pipeline.retention.catch_up(time.monotonic() + 60)
+        assert serve.receiver.pipeline.catch_up(time.monotonic() + 60)
         assert judged(serve) == traces_of(spans)

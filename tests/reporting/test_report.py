@@ -6,7 +6,8 @@ from agentlens_otel.config import parse_config
 from agentlens_otel.live.gauges import GAUGES, read_gauges
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.health import Health
-from agentlens_otel.store.results import HourlySums, Slice
+from agentlens_otel.store.hourly import HourlySums
+from agentlens_otel.store.slices import Slice
 from tests.support.judged_store import MIDNIGHT, cli, cli_json, label_some
 
 

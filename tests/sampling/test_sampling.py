@@ -7,8 +7,9 @@ import pytest
 
 from agentlens_otel.config import parse_config
 from agentlens_otel.model import Run
+from agentlens_otel.sampling.queue_room import QueueRoom
 from agentlens_otel.sampling.randomness import upstream_probability
-from agentlens_otel.sampling.sampler import Candidate, Sampler
+from agentlens_otel.sampling.sampler import Candidate, JobCost, Sampler
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.ledger import DAY, Ledger
 from tests.support.clock import Clock
@@ -27,45 +28,52 @@ class Traffic:
         self.restart()
 
     def restart(self):
-        self.sampler = Sampler(self._settings, Ledger(self.db), lambda candidate: [3 * self._job_cost])
+        self.sampler = Sampler(
+            self._settings, Ledger(self.db), lambda candidate: [JobCost(self._job_cost, 3 * self._job_cost)]
+        )
 
     def arrive(self, count, check_failed=False, **fields):
         ids = [f"{self._ids.getrandbits(128):032x}" for _ in range(count)]
         runs = [Run("request", "answer", trace_id=each, span_id="1", **fields) for each in ids]
         with self.db.transaction():
-            return self.sampler.sample([Candidate(run, check_failed) for run in runs], self.clock())
+            return self.sampler.sample(
+                [Candidate(run, check_failed, ["judge"]) for run in runs], self.clock(), QueueRoom()
+            )
 
-    def judge(self, draws):
+    def judge(self, choices):
         with self.db.transaction():
-            for draw in sampled(draws):
-                self.sampler.budget.settle(sum(draw.reserved_usd), self._job_cost, self.clock())
+            for choice in sampled(choices):
+                self.sampler.budget.release(sum(choice.reserved_usd), self._job_cost, self.clock())
+                Ledger(self.db).book(self.clock(), spent=self._job_cost)
 
 
-def sampled(draws):
-    return [draw for draw in draws if draw.decision == "sampled"]
+def sampled(choices):
+    return [choice for choice in choices if choice.decision == "sampled"]
 
 
-def assert_weights_recover(draws):
+def assert_weights_recover(choices):
     """The sum of 1/p over sampled runs estimates all runs, within four standard errors."""
-    error = math.sqrt(sum((1 - draw.probability) / draw.probability for draw in draws))
-    assert sum(1 / draw.probability for draw in sampled(draws)) == pytest.approx(len(draws), abs=4 * error)
+    error = math.sqrt(sum((1 - choice.probability) / choice.probability for choice in choices))
+    assert sum(1 / choice.probability for choice in sampled(choices)) == pytest.approx(
+        len(choices), abs=4 * error
+    )
 
 
 def test_a_fixed_rate():
-    draws = Traffic(rate=0.05).arrive(10_000).draws
+    choices = Traffic(rate=0.05).arrive(10_000).choices
 
-    assert {draw.probability for draw in draws} == {0.05}
-    assert_weights_recover(draws)
+    assert {choice.probability for choice in choices} == {0.05}
+    assert_weights_recover(choices)
 
 
 def test_pacing_judges_all_of_a_rare_agent_and_ten_a_minute_of_a_busy_one():
     traffic, busy, rare = Traffic(), [], []
     for second in range(1800):
-        busy += traffic.arrive(10, agent="busy").draws
-        rare += traffic.arrive(int(second % 20 == 0), agent="rare").draws
+        busy += traffic.arrive(10, agent="busy").choices
+        rare += traffic.arrive(int(second % 20 == 0), agent="rare").choices
         traffic.clock.advance(1)
 
-    assert {draw.probability for draw in rare} == {1}
+    assert {choice.probability for choice in rare} == {1}
     assert len(sampled(busy[3000:])) / 25 == pytest.approx(10, rel=0.2)
     assert_weights_recover(busy)
 
@@ -91,7 +99,7 @@ def test_pacing_judges_all_of_a_rare_agent_and_ten_a_minute_of_a_busy_one():
 def test_the_first_rule_that_matches_wins(when, matching, other):
     traffic = Traffic(rate=0.01, rules=[{"when": when, "rate": 0.5}, {"when": when, "rate": 1}])
 
-    assert [traffic.arrive(1, **run).draws[0].probability for run in (matching, other)] == [0.5, 0.01]
+    assert [traffic.arrive(1, **run).choices[0].probability for run in (matching, other)] == [0.5, 0.01]
 
 
 @pytest.mark.parametrize("times_expected", [10, 100])
@@ -102,39 +110,39 @@ def test_a_day_of_heavy_traffic_stays_within_budget_and_judges_in_its_last_hour(
     for minute in range(1440):
         if minute == 700:
             traffic.restart()
-        draws, dry = traffic.arrive(times_expected)
-        traffic.judge(draws)
-        by_hour[minute // 60] += draws
+        choices, _, dry = traffic.arrive(times_expected)
+        traffic.judge(choices)
+        by_hour[minute // 60] += choices
         uncovered += dry
         traffic.clock.advance(60 if minute < 1439 else 0)
 
     assert 4.5 < Ledger(traffic.db).balance(traffic.clock()).spent_today <= 5
-    assert all(len(sampled(draws)) >= 25 for draws in by_hour)
+    assert all(len(sampled(choices)) >= 25 for choices in by_hour)
     assert uncovered == 0
-    assert_weights_recover([draw for draws in by_hour for draw in draws])
+    assert_weights_recover([choice for choices in by_hour for choice in choices])
 
 
 def test_min_rate_holds_while_money_lasts_and_the_rest_of_the_day_is_uncovered():
     traffic = Traffic(job_cost=0.01, rate=1, min_rate=0.5, budget_usd_per_day=1)
-    draws, uncovered = [], 0
+    choices, uncovered = [], 0
     for _ in range(144):
         batch = traffic.arrive(10)
-        traffic.judge(batch.draws)
-        draws += batch.draws
+        traffic.judge(batch.choices)
+        choices += batch.choices
         uncovered += batch.uncovered_seconds
         traffic.clock.advance(600)
 
-    assert min(draw.probability for draw in sampled(draws)) == 0.5
-    assert 95 <= len(sampled(draws)) <= 100
-    assert {draw.decision for draw in draws[-500:]} == {"over_budget"}
+    assert min(choice.probability for choice in sampled(choices)) == 0.5
+    assert 95 <= len(sampled(choices)) <= 100
+    assert {choice.decision for choice in choices[-500:]} == {"over_budget"}
     assert 0.8 * DAY < uncovered < 0.9 * DAY
-    assert sampled(traffic.arrive(10).draws), "the next day has new money"
+    assert sampled(traffic.arrive(10).choices), "the next day has new money"
 
 
 def test_jobs_that_are_not_finished_hold_their_reservation():
     traffic = Traffic(job_cost=0.1, rate=1, min_rate=1, budget_usd_per_day=1)
 
-    assert len(sampled(traffic.arrive(5).draws + traffic.arrive(5).draws)) == 3
+    assert len(sampled(traffic.arrive(5).choices + traffic.arrive(5).choices)) == 3
 
 
 @pytest.mark.parametrize(

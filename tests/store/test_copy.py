@@ -7,7 +7,7 @@ import pytest
 
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.erasure import erase_runs
-from agentlens_otel.store.jobs import Job
+from agentlens_otel.store.jobs import Job, Lane
 from agentlens_otel.store.retention import Retention
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.store import Store
@@ -87,7 +87,7 @@ def test_a_later_run_brings_what_is_new_and_nothing_that_has_gone(old, new, post
     copy(postgres_url)
     assert new.ledger.balance(job.created) == (1, 0.25)
     assert new.results.awaiting([job.trace_id]) == {stored.key: 1}
-    assert new.jobs.take([("polite", "v1")], 9) == [job]
+    assert new.jobs.take([Lane("polite", "v1")], 9) == [job]
     new.jobs.finish(job)
     new.ledger.book(job.created, spent=0.125, reserved=-0.25)
     new.outbox.remove(list(new.outbox.take("traces", 1)))

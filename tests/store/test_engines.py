@@ -10,7 +10,8 @@ import pytest
 from agentlens_otel.errors import StoreError
 from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.store.erasure import erase_runs
-from agentlens_otel.store.results import StoredRun, slice_of
+from agentlens_otel.store.results import StoredRun
+from agentlens_otel.store.slices import slice_of
 from tests.support.clock import Clock
 from tests.support.serve import Serve
 from tests.support.traces import TraceBuilder

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from agentlens_otel.errors import StoreError
-from agentlens_otel.store.jobs import Job
+from agentlens_otel.store.jobs import Job, Lane
 from tests.support.waiting import eventually
 
-POLITE, TRUE = ("polite", "v1"), ("true to its sources " * 8, "v1")
+POLITE, TRUE = Lane("polite", "v1"), Lane("true to its sources " * 8, "v1")
 
 
 def jobs(count, version=POLITE):
-    return [Job(f"trace {number}", "span", *version, 0.5, 0.01, 1.0 + number) for number in range(count)]
+    return [Job(f"trace {number}", "span", *version[:2], 0.5, 0.01, 1.0 + number) for number in range(count)]
 
 
 def let_leases_run_out(store):
@@ -54,7 +54,7 @@ def test_only_the_versions_asked_for_are_taken_in_even_shares(store):
     store.jobs.put(jobs(9) + jobs(9, TRUE) + jobs(9, ("polite", "v2")))
 
     assert store.jobs.take([], 6) == []
-    assert Counter(job.key[2:] for job in store.jobs.take([POLITE, TRUE], 6)) == {POLITE: 3, TRUE: 3}
+    assert Counter(job.key[2:] for job in store.jobs.take([POLITE, TRUE], 6)) == {POLITE[:2]: 3, TRUE[:2]: 3}
 
 
 def test_workers_never_take_the_same_job(store, open_store):
@@ -120,7 +120,7 @@ def test_work_retries_outlasts_store_errors_and_gives_back_what_is_unfinished(st
     calls, stop = [], threading.Event()
 
     class Handler:
-        versions = (POLITE,)
+        lanes = (POLITE,)
 
         async def handle(self, job):
             calls.append(job.key)

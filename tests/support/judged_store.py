@@ -10,7 +10,8 @@ from click.testing import CliRunner
 from agentlens_otel.cli import main
 from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.store.connect import connect
-from agentlens_otel.store.results import Results, Slice, StoredRun
+from agentlens_otel.store.results import Kept, Results, StoredRun
+from agentlens_otel.store.slices import Slice
 from tests.support.postgres import default_store
 
 MIDNIGHT = 1_767_225_600.0
@@ -22,13 +23,13 @@ class JudgedStore:
         self.results = Results(self.db)
         self.runs = 0
 
-    def run(self, *, at=MIDNIGHT, service="shop", release="", **fields):
+    def run(self, *, at=MIDNIGHT, service="shop", release="", p=1.0, **fields):
         self.runs += 1
         ids = {"trace_id": f"{self.runs:032x}", "span_id": f"{self.runs:016x}"}
         run = Run(
             **{"input": f"Question {self.runs}", "output": "An answer", "service": service} | ids | fields
         )
-        stored = StoredRun(run, at, Slice(service, "", (("release", release),)))
+        stored = StoredRun(run, at, Slice(service, "", (("release", release),)), kept=Kept("sampled", p, p))
         self.results.add_run(stored)
         return stored
 
@@ -44,7 +45,7 @@ class JudgedStore:
         result = EvalResult(
             evaluator, score, passed, "The judge's own words", details, version, None, p, 0.001
         )
-        return self.keep(self.run(**run), result)
+        return self.keep(self.run(p=p, **run), result)
 
     def fill(self, passes, fails, **options):
         """Each answer says what the judge made of it, so that a test can label it."""

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+
 
 @dataclass
 class Reply:
@@ -50,7 +52,7 @@ def _answer(path, request, reply, number):
         "created": 1,
         "model": f"{request.get('model')}-2026-01-01",
         "choices": [{"index": 0, "message": message, "finish_reason": reply.finish_reason}],
-        "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
+        "usage": dict(USAGE),
     }
 
 

@@ -88,7 +88,11 @@ class Serve(_Client):
     def finish(self):
         """Wait for the queued verdicts and their export."""
         eventually(lambda: not self.receiver.store.jobs.pending())
-        assert self.receiver.pipeline.flush_exports(time.monotonic() + 60)
+        assert self.receiver.pipeline.exports.flush(time.monotonic() + 60)
+
+    def upkeep(self):
+        """Wait for a round of handing jobs over, ending old ones, and retention."""
+        assert self.receiver.pipeline.catch_up(time.monotonic() + 60)
 
     def settle(self):
         """Take whole traces all the way through."""
@@ -106,7 +110,7 @@ class ServeProcess(_Client):
         folder = Path(tempfile.mkdtemp(dir="."))
         self._config_file, self._log = folder / "agentlens.yaml", folder / "serve.log"
         self._config_file.write_text(yaml.safe_dump(settings))
-        self._arguments, self._popen_options = arguments, popen_options
+        self._settings, self._arguments, self._popen_options = settings, arguments, popen_options
         self.grpc, self.url = "127.0.0.1:0", "http://127.0.0.1:0"
 
     def start(self):
@@ -124,6 +128,12 @@ class ServeProcess(_Client):
     @property
     def log(self):
         return self._log.read_text()
+
+    def rewrite_config(self, change):
+        """`change` is the keys to replace, or the file's whole text."""
+        if not isinstance(change, str):
+            self._settings |= change
+        self._config_file.write_text(change if isinstance(change, str) else yaml.safe_dump(self._settings))
 
     def kill(self):
         self.process.kill()

@@ -35,14 +35,15 @@ def chat(request="Refund order 8841", answer="Your refund is on its way."):
 class TraceBuilder:
     """Makes the OTLP spans of one trace. `at` and `until` are seconds from the trace's start."""
 
-    def __init__(self):
-        self.id = secrets.token_hex(16)
+    def __init__(self, ids=None):
+        self._random_bytes = ids.randbytes if ids else secrets.token_bytes
+        self.id = self._random_bytes(16).hex()
         self._start = time.time_ns()
 
     def span(self, name, parent=None, attributes=None, *, at=0, until=1, error=None, **fields):
         span = Span(
             trace_id=bytes.fromhex(self.id),
-            span_id=secrets.token_bytes(8),
+            span_id=self._random_bytes(8),
             parent_span_id=parent.span_id if parent else b"",
             name=name,
             start_time_unix_nano=self._start + int(at * 1e9),

@@ -35,7 +35,7 @@ def command(
 
     with closing(connect(config.store, create=False)) as db:
         judge = configured_judge(config, db, evaluator)
-        auditor = Auditor(db, judge, config.judge, runs)
+        auditor = Auditor(db, judge, config, runs)
         what = f"Auditing {judge.name} takes at most"
         if not agree_to_spend(what, auditor.most_cost(), dry_run=dry_run, ask=not yes, as_json=as_json):
             return

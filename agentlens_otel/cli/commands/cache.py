@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentlens_otel.cli.options import Moment, json_option, with_config
+from agentlens_otel.cli.options import AgeOrDate, json_option, with_config
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.argument("file", required=False)
 @click.option("--evaluator", metavar="NAME", help="Clear only this evaluator's verdicts.")
 @click.option("--model", metavar="NAME", help="Clear only this judge model's.")
-@click.option("--older-than", type=Moment(), help="Clear only those from before: 30d, 2026-12-01.")
+@click.option("--older-than", type=AgeOrDate(), help="Clear only those from before: 30d, 2026-12-01.")
 @click.option("--all", "everything", is_flag=True, help="Clear every verdict.")
 @json_option
 @with_config

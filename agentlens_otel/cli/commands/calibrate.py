@@ -88,7 +88,7 @@ def _from_store(
     )
     cost = estimate(judge, [member.subject for member in members])
     click.echo(f"Scoring {len(members):,} labelled runs takes {cost}.", err=True)
-    return sets.rescore(db, judge, members, config.judge.concurrency, now)
+    return sets.rescore(db, judge, members, config, now)
 
 
 def _save(db: Database, calibrated: Calibrated, path: str) -> None:

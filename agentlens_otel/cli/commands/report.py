@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentlens_otel.cli.options import Moment, json_option, with_config
+from agentlens_otel.cli.options import AgeOrDate, json_option, with_config
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
 
 
 @click.command("report")
-@click.option("--since", type=Moment(), help="Only runs since then: 24h, 7d, 2026-12-01.")
-@click.option("--until", type=Moment(), help="Only runs before then.")
+@click.option("--since", type=AgeOrDate(), help="Only runs since then: 24h, 7d, 2026-12-01.")
+@click.option("--until", type=AgeOrDate(), help="Only runs before then.")
 @click.option("--evaluator", metavar="NAME", help="Only this evaluator.")
 @click.option("--service", metavar="NAME", help="Only this service's runs.")
 @click.option("--by", metavar="DIMENSION", help="Compare the values of release, agent or another dimension.")

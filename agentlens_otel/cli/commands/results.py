@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentlens_otel.cli.options import Moment, json_option, with_config
+from agentlens_otel.cli.options import AgeOrDate, json_option, with_config
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
@@ -25,7 +25,7 @@ _PRINTED_AT_A_TIME = 200
 @click.command("results")
 @click.option("--failed", is_flag=True, help="Only failed verdicts.")
 @click.option("--evaluator", metavar="NAME", help="Only this evaluator's.")
-@click.option("--since", type=Moment(), help="Only runs since then: 24h, 7d, 2026-12-01.")
+@click.option("--since", type=AgeOrDate(), help="Only runs since then: 24h, 7d, 2026-12-01.")
 @click.option(
     "--limit", type=click.IntRange(min=1), help=f"At most this many. The table shows {_TABLE_ROWS}."
 )

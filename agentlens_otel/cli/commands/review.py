@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentlens_otel.cli.options import Moment, json_option, with_config
+from agentlens_otel.cli.options import AgeOrDate, json_option, with_config
 from agentlens_otel.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,8 +26,8 @@ def command() -> None:
 @click.option(
     "-n", "count", type=click.IntRange(1, 10**6), default=100, show_default=True, help="Runs to label."
 )
-@click.option("--since", type=Moment(), help="Only runs since then: 24h, 7d, 2026-12-01.")
-@click.option("--until", type=Moment(), help="Only runs before then.")
+@click.option("--since", type=AgeOrDate(), help="Only runs since then: 24h, 7d, 2026-12-01.")
+@click.option("--until", type=AgeOrDate(), help="Only runs before then.")
 @click.option("--out", metavar="FILE.csv", default="labels.csv", show_default=True)
 @json_option
 @with_config

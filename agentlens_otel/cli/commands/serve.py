@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentlens_otel.cli.options import with_config
+from agentlens_otel.cli.options import follow_config, with_config
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
@@ -27,6 +27,7 @@ def command(config: Config, grpc: str, http: str, no_auth: bool) -> None:
     sys.setswitchinterval(0.001)
     stop = stop_signal()
     with serving(config, Address.parse(grpc), Address.parse(http), allow_open=no_auth) as server:
+        follow_config(server.receiver.pipeline)
         names = ", ".join(evaluator.name for evaluator in server.receiver.pipeline.evaluators)
         click.echo(
             f"OTLP/gRPC   {server.grpc}\n"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentlens_otel.cli.options import with_config
+from agentlens_otel.cli.options import follow_config, with_config
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
@@ -18,11 +18,12 @@ _STOP_SECONDS = 3
 def command(config: Config) -> None:
     """Judge the runs that others queue in the store, without listening.
 
-    Give it the receivers' configuration: it takes only jobs of the evaluator versions that it has.
+    Give it the receivers' configuration: it takes the jobs of the evaluator versions that it has.
     """
     from agentlens_otel.emit.endpoints import resolve_endpoints
     from agentlens_otel.emit.senders import sender_for
     from agentlens_otel.errors import InputError
+    from agentlens_otel.evaluators.base import Judge
     from agentlens_otel.live.pipeline import Pipeline
     from agentlens_otel.serving.http import stop_signal
     from agentlens_otel.store.connect import await_first_contact, connect_despite_outage
@@ -31,11 +32,14 @@ def command(config: Config) -> None:
     senders = {signal: sender_for(to) for signal, to in resolve_endpoints(config.export).items()}
     store = Store(connect_despite_outage(config.store))
     pipeline = Pipeline(config, store, senders)
-    if not (judges := dict.fromkeys(name for name, _ in pipeline.handler.versions)):
+    if not (
+        judges := [each.name for each in pipeline.evaluators if isinstance(each, Judge) and each.model_name]
+    ):
         raise InputError("a worker needs a judge with a model: set `evaluators` and `judge.model`")
     stop = stop_signal()
     pipeline.start()
     try:
+        follow_config(pipeline)
         click.echo(f"Judges      {', '.join(judges)}\nStore       {store.db.location}", err=True)
         await_first_contact(store.db, stop)
         stop.wait()

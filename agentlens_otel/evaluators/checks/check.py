@@ -64,7 +64,7 @@ class Check(DefinedEvaluator):
         try:
             passed, reason, score, details = self._inspect(run, case)
         except Exception as error:
-            return self._signed(crashed(self.name, error), run, case)
+            return self.stamped(crashed(self.name, error), run, case)
         return EvalResult(
             self.name,
             float(passed) if score is None and passed is not None else score,

@@ -19,16 +19,17 @@ from agentlens_otel.evaluators.definition import (
     DefinedEvaluator,
     Definition,
     Text,
-    digest,
 )
+from agentlens_otel.evaluators.inner_judges import as_inner_judge
 from agentlens_otel.evaluators.judges import prompting
 from agentlens_otel.evaluators.judges.prompt_parts import PartBuilder, PromptPart
 from agentlens_otel.evaluators.llm.asking import Answer, Asker, Question, Sleep
 from agentlens_otel.evaluators.llm.caching import CacheAccess, CacheChoice
+from agentlens_otel.evaluators.llm.catalog import shutdown_warning
 from agentlens_otel.evaluators.llm.endpoint import Endpoint
 from agentlens_otel.evaluators.llm.replies import ParsedReply, ReplyForm
-from agentlens_otel.evaluators.llm.spending import Spending
-from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.evaluators.versioning import digest
+from agentlens_otel.model import Case, EvalResult, Run, Spending
 from agentlens_otel.store.cache import JudgeCache
 
 SKIP_REASONS = {
@@ -98,6 +99,10 @@ class AsksModel(Definition):
     def bind(self, settings: JudgeSettings, cache: JudgeCache | None) -> Self:
         return replace(self, _settings=settings, _fallback_cache="off" if cache is None else cache)
 
+    @property
+    def is_bound(self) -> bool:
+        return self._fallback_cache != DEFAULT_STORE
+
     def uncached(self) -> Self:
         return replace(self, cache="off")
 
@@ -105,15 +110,20 @@ class AsksModel(Definition):
     def model_name(self) -> str | None:
         return self._asker.endpoint.model
 
+    def shutdown_warnings(self, now: float) -> list[str]:
+        endpoint = self._asker.endpoint
+        warning = endpoint.model and shutdown_warning(endpoint.model, now, endpoint.base_model)
+        return [warning] if warning else []
+
     @cached_property
-    def modelless_version(self) -> str:
+    def _wording_digest(self) -> str:
         wording = [prompting.prompt_text(name) for name in (self.layout, "rules", "preamble", "reply", "cut")]
         return digest(self._parameter_digest, wording, [(task.criteria, task.guide) for task in self._tasks])
 
     @property
     def version(self) -> str:
         endpoint = self._asker.endpoint
-        return digest(self.modelless_version, endpoint.identity) if endpoint.model else self.modelless_version
+        return digest(self._wording_digest, endpoint.identity) if endpoint.model else self._wording_digest
 
     @property
     @abstractmethod
@@ -167,7 +177,9 @@ class AsksModel(Definition):
 
 @dataclass(frozen=True, kw_only=True)
 class RunJudge(DefinedEvaluator, Judge):
-    """The three ways to call a judge, over one `_judge`."""
+    """Gives the three ways to call a judge, over one `_judge`."""
+
+    runs_user_code: ClassVar[bool] = False
 
     @abstractmethod
     async def _judge(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult: ...
@@ -176,7 +188,8 @@ class RunJudge(DefinedEvaluator, Judge):
         return wait_for(self.aevaluate(run, case))
 
     async def aevaluate(self, run: Run, case: Case | None = None) -> EvalResult:
-        return await self._result(run, case, patient=True)
+        judge, run, case = as_inner_judge(self, run, case)
+        return await judge._result(run, case, patient=True)
 
     async def attempt(self, run: Run, case: Case | None = None) -> EvalResult:
         return await self._result(run, case, patient=False)
@@ -186,7 +199,7 @@ class RunJudge(DefinedEvaluator, Judge):
             result = charged(EvalResult.skipped(self.name, reason), Spending(cached=False), self.model_name)
         else:
             result = await self._judge(run, case, patient=patient)
-        return self._signed(result, run, case)
+        return self.stamped(result, run, case)
 
     def _skip_reason(self, run: Run, case: Case | None) -> str | None:
         return SKIP_REASONS[run.unjudgeable] if run.unjudgeable else None
@@ -230,6 +243,9 @@ class ModelJudge(AsksModel, RunJudge):
 
     def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
         return self._expected_spending(run, case).estimate
+
+    def most_cost(self, run: Run) -> float:
+        return sum(map(self._asker.most_cost, self._questions(run, None)))
 
     def _expected_spending(self, run: Run, case: Case | None) -> Spending:
         questions = [] if self._skip_reason(run, case) else self._questions(run, case)

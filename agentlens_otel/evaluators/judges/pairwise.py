@@ -11,8 +11,7 @@ from agentlens_otel.evaluators.judges.model_judge import AsksModel, Criteria, Ta
 from agentlens_otel.evaluators.judges.prompting import prompt_text
 from agentlens_otel.evaluators.llm.asking import Answer, Question
 from agentlens_otel.evaluators.llm.replies import WINNER
-from agentlens_otel.evaluators.llm.spending import Spending
-from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.model import Case, EvalResult, Run, Spending
 
 Side = Literal["a", "b"]
 Winner = Literal["a", "b", "tie"]

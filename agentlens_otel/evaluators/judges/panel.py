@@ -10,7 +10,7 @@ from pydantic import Field
 
 from agentlens_otel.config import JudgeSettings
 from agentlens_otel.evaluators.concurrency import all_of
-from agentlens_otel.evaluators.definition import UNVERSIONED, Text, digest
+from agentlens_otel.evaluators.definition import UNVERSIONED, Text
 from agentlens_otel.evaluators.judges.model_judge import (
     Criteria,
     ModelJudge,
@@ -21,9 +21,9 @@ from agentlens_otel.evaluators.judges.model_judge import (
 )
 from agentlens_otel.evaluators.judges.overall import LLMRubric
 from agentlens_otel.evaluators.llm.caching import CacheChoice
-from agentlens_otel.evaluators.llm.spending import Spending
 from agentlens_otel.evaluators.scale import Scale
-from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.evaluators.versioning import digest
+from agentlens_otel.model import Case, EvalResult, Run, Spending
 from agentlens_otel.store.cache import JudgeCache
 
 
@@ -73,6 +73,10 @@ class LLMPanel(RunJudge):
     def bind(self, settings: JudgeSettings, cache: JudgeCache | None) -> Self:
         return replace(self, judge=self.judge.bind(settings, cache))
 
+    @property
+    def is_bound(self) -> bool:
+        return self._members[0].is_bound
+
     def uncached(self) -> Self:
         return replace(self, cache="off")
 
@@ -85,11 +89,6 @@ class LLMPanel(RunJudge):
         return digest(self.kind, self.aggregate, sorted(member.version for member in self._members))
 
     @property
-    def modelless_version(self) -> str:
-        """A panel always has its models."""
-        return self.version
-
-    @property
     def grading(self) -> Scale | None:
         return None if self.aggregate == "majority" else self._members[0].grading
 
@@ -98,6 +97,12 @@ class LLMPanel(RunJudge):
 
     def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
         return sum((member._expected_spending(run, case) for member in self._members), Spending()).estimate
+
+    def shutdown_warnings(self, now: float) -> list[str]:
+        return [warning for member in self._members for warning in member.shutdown_warnings(now)]
+
+    def most_cost(self, run: Run) -> float:
+        return sum(member.most_cost(run) for member in self._members)
 
     def _skip_reason(self, run: Run, case: Case | None) -> str | None:
         return self._members[0]._skip_reason(run, case)
@@ -108,11 +113,11 @@ class LLMPanel(RunJudge):
         if 2 * len(voters) > len(results):
             result = self._conclude(voters, len(results))
         else:
-            error = next(each.details["error"] for each in results if each.score is None)
-            message = f"only {len(voters)} of {len(results)} judges gave a verdict: {error['message']}"
-            result = EvalResult.errored(self.name, error["type"], message)
+            error = next(each.error for each in results if each.error)
+            message = f"only {len(voters)} of {len(results)} judges gave a verdict: {error.message}"
+            result = EvalResult.errored(self.name, error.type, message)
         result = replace(result, details={**result.details, "members": [_member(each) for each in results]})
-        spent = sum(map(Spending.on, results), Spending())
+        spent = sum((each.usage for each in results), Spending())
         models = "+".join(each.model or "" for each in results)
         return charged(result, spent, models, joined(each.prompt or "" for each in results))
 

@@ -4,24 +4,28 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from agentlens_otel.evaluators.background import background, on_loop
-from agentlens_otel.evaluators.base import JudgeBusyError, JudgeSetupError
+from agentlens_otel.evaluators.base import JudgeBusyError, JudgeSetupError, OverBudgetError
+from agentlens_otel.evaluators.llm.accounting import note_obstacle, paid_for, spending_on
 from agentlens_otel.evaluators.llm.caching import CacheAccess
 from agentlens_otel.evaluators.llm.client import LLMRequest
 from agentlens_otel.evaluators.llm.endpoint import Endpoint
 from agentlens_otel.evaluators.llm.failures import CallFailedError, PromptTooLongError
 from agentlens_otel.evaluators.llm.outage import Outage
 from agentlens_otel.evaluators.llm.replies import ParsedReply, ReplyForm, UnreadableReplyError
-from agentlens_otel.evaluators.llm.spending import Spending, receipt
-from agentlens_otel.model import Message, Run
+from agentlens_otel.model import OVER_BUDGET, Message, Run, Spending
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.text import storable
 
 # Prose runs at about four bytes a token; JSON, numbers and other scripts at nearer three.
 _CAUTIOUS_BYTES_PER_TOKEN = 2.75
 _USUAL_BYTES_PER_TOKEN = 4
+_FEWEST_BYTES_PER_TOKEN = 2
+# For the roles and the reply's schema.
+_FRAMING_TOKENS = 100
 _USUAL_REPLY_TOKENS = 150
 _SMALLEST_PROMPT_BYTES = 4000
 _RAW_REPLY_CHARACTERS = 20_000
@@ -76,9 +80,21 @@ class Asker:
         output = "\n".join(run.output or "" for run in question.about)
         return JudgeCache.key(self.endpoint.cache_identity(prompt), prompt, output)
 
+    def _is_cached(self, question: Question, prompt: str) -> bool:
+        return bool(self.cache.use(lambda cache: self._key(question, prompt) in cache))
+
+    def _most_usd(self, prompt: str) -> float:
+        """The prompt's tokens are not known before the call, so they are counted generously."""
+        tokens = len(prompt.encode()) / _FEWEST_BYTES_PER_TOKEN + _FRAMING_TOKENS
+        return self.endpoint.facts.cost(tokens, self.endpoint.max_tokens) or 0.0
+
+    def most_cost(self, question: Question) -> float:
+        prompt = self.prompt(question)
+        return 0.0 if self._is_cached(question, prompt) else self._most_usd(prompt)
+
     def estimate(self, question: Question) -> Spending:
         prompt = self.prompt(question)
-        if self.cache.use(lambda cache: self._key(question, prompt) in cache):
+        if self._is_cached(question, prompt):
             return Spending()
         tokens = len(prompt.encode()) // _USUAL_BYTES_PER_TOKEN, _USUAL_REPLY_TOKENS
         return Spending(1, *tokens, self.endpoint.facts.cost(*tokens), cached=False)
@@ -96,11 +112,13 @@ class Asker:
                 with self.outage.asking():
                     return await self._retrying(question)
             except JudgeSetupError as failure:
+                note_obstacle(failure)
                 error = {"error_type": "judge_setup", "message": str(failure)}
             except JudgeBusyError as failure:
+                note_obstacle(failure)
                 error = {"error_type": failure.error_type, "message": str(failure)}
                 # A model that limits the rate is up, and later questions may get through.
-                if failure.error_type != "rate_limit":
+                if failure.error_type not in ("rate_limit", OVER_BUDGET):
                     self.outage.failed(rounds_before, error)
         return Answer(self.prompt(question), self.endpoint.model, Spending(cached=False), error=error)
 
@@ -108,6 +126,8 @@ class Asker:
         for wait in _BUSY_WAITS:
             try:
                 return await self.ask(question)
+            except OverBudgetError:
+                raise
             except JudgeBusyError as failure:
                 asked = failure.retry_after
                 await self.sleep(wait if asked is None else min(asked, _LONGEST_WAIT))
@@ -161,7 +181,8 @@ class Asker:
         while True:
             try:
                 request = LLMRequest(sent, response_format=form.response_format)
-                response = await self.endpoint.send(request, caller)
+                send = partial(self.endpoint.send, request, caller)
+                response = await paid_for(send, self.endpoint.model or "", self._most_usd(_text(sent)))
             except CallFailedError as failure:
                 spent += Spending(calls=1)
                 room = len(_text(messages).encode()) // 2
@@ -173,7 +194,7 @@ class Asker:
                 error: dict[str, Any] = {"error_type": failure.error_type, "message": str(failure)}
                 return Answer(_text(messages), model, spent, error=error)
             self.outage.end()
-            model, spent = response.model, spent + receipt(response.usage)
+            model, spent = response.model, spent + spending_on(response)
             try:
                 verdict = form.read(response.content, response.finish_reason)
                 break

@@ -1,0 +1,79 @@
+"""The part of admitting runs that needs no store, and so holds no lock: their checks, and their judges."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentlens_otel.evaluators.evaluator_set import Checked
+from agentlens_otel.evaluators.llm.accounting import Account
+from agentlens_otel.live.policy import Policy
+from agentlens_otel.model import Run, Span
+from agentlens_otel.sampling.randomness import upstream_probability
+from agentlens_otel.sampling.sampler import Candidate
+from agentlens_otel.store.results import Kept, StoredRun
+from agentlens_otel.store.slices import Slice, slice_of
+
+# What is kept of a run's attributes for `when`. Longer values are content, which is kept in the run.
+_ATTRIBUTES = 200
+_ATTRIBUTE_CHARACTERS = 128
+_SECRET = re.compile(r"authorization|cookie|password|secret|api.?key|token$|url\.(full|query)", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Decided:
+    """A checked run that is ready to be committed, under the policy that checked it."""
+
+    policy: Policy
+    checked: Checked
+    slice: Slice
+
+    @property
+    def run(self) -> Run:
+        return self.checked.run
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.run, self.checked.check_failed, [judge.name for judge in self.checked.judges])
+
+    @property
+    def upstream(self) -> float | None:
+        """Its chance of having reached us, if the trace says."""
+        top = _top_span(self.run)
+        return upstream_probability(top.trace_state) if top else None
+
+    def stored(self, kept: Kept, now: float) -> StoredRun:
+        top, redactor = _top_span(self.run), self.policy.evaluators.redactor
+        resource = {
+            key: value
+            for key, value in (top.resource.items() if top else ())
+            if isinstance(value, str | int | float)
+        }
+        attributes = redactor.attributes(_short_attributes(self.run, resource))
+        return StoredRun(redactor.run(self.run), now, self.slice, resource, kept, attributes)
+
+
+def decide(policy: Policy, runs: Sequence[Run], account_of: Callable[[str], Account]) -> list[Decided]:
+    dimensions = policy.config.dimensions
+    return [
+        Decided(policy, checked, slice_of(checked.run, dimensions))
+        for checked in policy.evaluators.check(runs, account_of)
+    ]
+
+
+def _short_attributes(run: Run, resource: dict[str, Any]) -> dict[str, Any]:
+    """Flattened messages have the longest keys, so they are the first to be left out."""
+    short = {
+        key: value
+        for key, value in run.attributes.items()
+        if isinstance(value, int | float) or (isinstance(value, str) and len(value) <= _ATTRIBUTE_CHARACTERS)
+        if resource.get(key) != value and len(key) <= _ATTRIBUTE_CHARACTERS and not _SECRET.search(key)
+    }
+    return {key: short[key] for key in sorted(short, key=len)[:_ATTRIBUTES]}
+
+
+def _top_span(run: Run) -> Span | None:
+    """Or, if it never arrived, another span of the run."""
+    return next(
+        (span for span in run.spans if span.span_id == run.span_id), run.spans[0] if run.spans else None
+    )

@@ -1,0 +1,58 @@
+"""All that a configuration decides about a run, as one value that a reload swaps whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from agentlens_otel.config import Config
+from agentlens_otel.errors import InputError
+from agentlens_otel.evaluators import bind_all, build_evaluators
+from agentlens_otel.evaluators.base import Evaluator
+from agentlens_otel.evaluators.evaluator_set import EvaluatorSet
+from agentlens_otel.model import Run
+from agentlens_otel.reporting.alarms import Alarms
+from agentlens_otel.review.spot_check import SpotCheck
+from agentlens_otel.sampling.sampler import Candidate, JobCost, Sampler
+from agentlens_otel.store.store import Store
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Which evaluators run, which runs are sampled, what is masked, and what follows from a verdict."""
+
+    config: Config
+    evaluators: EvaluatorSet
+    sampler: Sampler
+    alarms: Alarms
+    spot_check: SpotCheck
+
+
+def build_policy(config: Config, store: Store, given: Sequence[Evaluator] | None = None) -> Policy:
+    """`given` replace the configuration's evaluators. Raises InputError."""
+    bound = (
+        build_evaluators(config, store.cache) if given is None else bind_all(given, config.judge, store.cache)
+    )
+    evaluators = EvaluatorSet(bound, config, lambda: store.cache)
+    sampler = Sampler(config.sampling, store.ledger, partial(job_costs, evaluators))
+    if sampler.budget.is_limited:
+        _require_prices(evaluators)
+    return Policy(config, evaluators, sampler, Alarms(store.db, config), SpotCheck(store.db, config))
+
+
+def job_costs(evaluators: EvaluatorSet, candidate: Candidate) -> list[JobCost]:
+    run = evaluators.redactor.run(candidate.run)
+    judges = (evaluators.judges[name] for name in candidate.judges)
+    return [JobCost(judge.estimate(run)["cost_usd"] or 0.0, judge.most_cost(run)) for judge in judges]
+
+
+def _require_prices(evaluators: EvaluatorSet) -> None:
+    """The user's own code may call any model, so its calls are priced as they are made."""
+    probe = Run(input="request", output="answer")
+    for judge in evaluators.judges.values():
+        if judge.runs_user_code or not judge.model_name:
+            continue
+        if judge.uncached().estimate(probe)["cost_usd"] is None:
+            raise InputError(
+                f"sampling.budget_usd_per_day needs the price of {judge.model_name}: "
+                "set judge.price: {input: ..., output: ...}, in USD a million tokens"
+            )

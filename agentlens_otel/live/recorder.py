@@ -1,0 +1,129 @@
+"""All that follows from a result on a live run: its row, the sums, the export, the alarm and the metrics."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from agentlens_otel.emit import names
+from agentlens_otel.emit.monitor import Monitor
+from agentlens_otel.emit.publisher import Publisher
+from agentlens_otel.evaluators.base import Evaluator, Judge
+from agentlens_otel.live.policy import Policy
+from agentlens_otel.model import EvalResult
+from agentlens_otel.sampling.sampler import DECISIONS
+from agentlens_otel.store.hourly import HourlySums
+from agentlens_otel.store.jobs import Job
+from agentlens_otel.store.results import StoredRun
+from agentlens_otel.store.slices import Slice
+from agentlens_otel.store.store import Store
+
+AfterCommit = list[Callable[[], object]]
+
+
+@contextmanager
+def committing() -> Iterator[AfterCommit]:
+    """Open it around the outermost transaction: metrics must count only what was committed."""
+    after: AfterCommit = []
+    yield after
+    for action in after:
+        action()
+
+
+class Recorder:
+    """Records results, whoever made them. Call it inside a transaction, and that inside `committing`."""
+
+    def __init__(self, store: Store, publisher: Publisher, monitor: Monitor) -> None:
+        self._store = store
+        self._publisher = publisher
+        self._monitor = monitor
+
+    def versions(self, evaluators: Iterable[Evaluator], now: float) -> None:
+        for each in evaluators:
+            is_judge, model = (True, each.model_name) if isinstance(each, Judge) else (False, None)
+            self._store.results.add_version(each.name, each.version, is_judge=is_judge, model=model, now=now)
+
+    def keep_checks(self, stored: StoredRun, results: Sequence[EvalResult], now: float) -> None:
+        """Store and export the checks of a kept run. `count_checks` counts those of every run."""
+        for result in results:
+            result = replace(result, probability=stored.kept.probability)
+            self._store.results.add_result(stored, result, now)
+            self._publisher.result(stored, result, now, now)
+
+    def count_checks(
+        self, results: Iterable[tuple[Slice, EvalResult]], sums: HourlySums, now: float, after: AfterCommit
+    ) -> None:
+        # Equal results are counted together, which is much cheaper than one by one.
+        alike: defaultdict[tuple[Slice, object], list[EvalResult]] = defaultdict(list)
+        for part, result in results:
+            is_plain = not (result.cost_usd or "criteria" in result.details or "error" in result.details)
+            likeness = (result.evaluator, result.passed, result.score) if is_plain else id(result)
+            alike[part, likeness].append(result)
+        for (part, _), equal in alike.items():
+            sums.add(now, part, equal[0], 1, times=len(equal))
+            after.append(partial(self._monitor.metrics.evaluations, part, equal[0], times=len(equal)))
+
+    def count_left_out(
+        self, left_out: Counter[tuple[Slice, str, str]], sums: HourlySums, at: float, after: AfterCommit
+    ) -> None:
+        """For each slice, evaluator and version, the runs for which its `when` did not hold."""
+        for (part, name, version), runs in left_out.items():
+            sums.add_gap(at, (name, version), part, "left_out", runs)
+            labels = {"service": part.service, "evaluator": name}
+            after.append(partial(self._monitor.metrics.add, "evaluations.left_out", runs, labels))
+
+    def count_runs(self, service: str, decision: str, count: int = 1) -> None:
+        """Call it once the decision is committed."""
+        labels = {"service": service, "decision": decision}
+        self._monitor.metrics.add_one_of("runs", count, labels, "decision", DECISIONS)
+        self._monitor.tally(f"runs.{decision}", count)
+
+    def verdict(
+        self,
+        policy: Policy,
+        stored: StoredRun,
+        job: Job,
+        result: EvalResult,
+        times: tuple[float, float],
+        after: AfterCommit,
+    ) -> bool:
+        """A judge's result, with when it was begun and ended. False if the run already had it."""
+        now, judge = times[1], policy.evaluators.judges.get(job.evaluator)
+        model = judge.model_name if judge and judge.version == result.version else None
+        self._store.results.add_version(result.evaluator, result.version, is_judge=True, model=model, now=now)
+        kept = self._store.results.add_verdict(stored, replace(result, probability=job.probability), now)
+        if kept is None:
+            return False
+        self._publisher.result(stored, kept, *times)
+        if not job.probability:
+            return True
+        if job.kind == "rejudge":
+            # Counters, bets and the day's spot check are about the present, and this run is in the past.
+            policy.alarms.note_history(stored, kept)
+            return True
+        after.append(
+            partial(
+                self._monitor.metrics.evaluations,
+                stored.slice,
+                kept,
+                judge_model=model or "",
+                weight=1 / job.probability,
+            )
+        )
+        policy.spot_check.consider(stored, kept, now)
+        # The queue thins all runs alike, so among those that are judged it changes no run's weight.
+        self._observe(policy, stored, replace(kept, probability=job.probability / job.queue_share), now)
+        return True
+
+    def _observe(self, policy: Policy, stored: StoredRun, result: EvalResult, now: float) -> None:
+        if alarm := policy.alarms.observe(stored, result, now):
+            attributes = {
+                f"{names.ALARM_EVENT}.{key}": getattr(alarm, key)
+                for key in ("evaluator", "version", "service", "floor", "evidence")
+            }
+            self._publisher.event(stored, names.ALARM_EVENT, attributes, now)
+            self._monitor.notice(
+                f"alarm.{alarm.evaluator}",
+                f"the pass rate of {alarm.evaluator} has fallen below {alarm.floor:.0%}; see `report`",
+            )

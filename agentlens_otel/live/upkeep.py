@@ -1,0 +1,71 @@
+"""A running pipeline's upkeep: saving its counts, noticing the clock, and keeping the store in bounds."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from agentlens_otel.config import SUGGESTED_MODEL
+from agentlens_otel.emit.monitor import Monitor
+from agentlens_otel.live.policy import Policy
+from agentlens_otel.store.clock_steps import pull_back
+from agentlens_otel.store.outbox import Outbox
+from agentlens_otel.store.retention import Retention
+from agentlens_otel.store.store import Store
+
+
+class Upkeep:
+    """Does the work that no run or job asks for."""
+
+    def __init__(
+        self, store: Store, outboxes: Sequence[Outbox], monitor: Monitor, clock: Callable[[], float]
+    ) -> None:
+        self._store = store
+        self._outboxes = outboxes
+        self._monitor = monitor
+        self._clock = clock
+        self._retention = Retention(store.db)
+        self._last_time = math.inf
+        self._runs_that_fit: int | None = None
+
+    def job_limit(self, policy: Policy) -> int:
+        """Runs that wait for a judge cannot be removed, so they too must fit in `retention.max_mb`."""
+        limit = policy.config.limits.pending_jobs
+        return min(limit, (self._runs_that_fit or limit) * max(1, len(policy.evaluators.judges)))
+
+    def each_second(self, policy: Policy) -> None:
+        now = self._clock()
+        # True at the start as well, as the clock may have been set back while nothing ran.
+        if now < self._last_time:
+            for outbox in self._outboxes:
+                pull_back(outbox.db, now, policy.config.export.hold)
+        self._last_time = now
+        self._monitor.save()
+
+    def keep_within_limits(self, policy: Policy) -> bool:
+        """True if there is more to remove."""
+        config, monitor = policy.config, self._monitor
+        self._runs_that_fit = self._retention.runs_that_fit(config.retention)
+        if dropped := self._store.outbox.trim(config.limits.outbox_mb * 2**20):
+            monitor.count("export.dropped", dropped, signal="backlog")
+            monitor.notice("backlog", "limits.outbox_mb is reached: the oldest unsent telemetry is dropped")
+            return True
+        removed = self._retention.apply(config.retention, self._clock())
+        if removed.notice:
+            monitor.notice("retention", removed.notice)
+        return removed.more
+
+    def check_models(self, policy: Policy) -> None:
+        """Say if a judge has no model, or one that is about to be shut down."""
+        judges, now = policy.evaluators.judges, self._clock()
+        missing = ", ".join(name for name, judge in judges.items() if not judge.model_name)
+        warnings = {warning for judge in judges.values() for warning in judge.shutdown_warnings(now)}
+        problems = {
+            "judge.model": missing
+            and f"no judge model is set, so jobs for {missing} wait in the store. "
+            f"Set judge.model or $AGENTLENS_JUDGE_MODEL, for example to {SUGGESTED_MODEL}",
+            "judge.shutdown": " ".join(sorted(warnings)),
+        }
+        for kind, problem in problems.items():
+            if problem:
+                self._monitor.notice(kind, problem)
+            elif judges:
+                self._monitor.clear(kind)

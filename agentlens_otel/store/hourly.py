@@ -1,0 +1,70 @@
+"""The hourly sums that make rates quick to read: of results, and of the runs that have none."""
+
+from typing import Literal
+
+from agentlens_otel.model import EXPIRED, OVER_BUDGET, EvalResult, Outcome
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.slices import Slice
+
+# Besides the outcomes, a row may count runs that got no verdict:
+#   left_out    the evaluator's `when` did not hold, so they are no part of its rate
+#   no_chance   the queue was full or the budget spent, so they could not be sampled
+#   unreached   they were sampled, and their turn never came; each is an `error` too
+#   thinned     their chance was lowered. `weight_squared` is what the squares of their weights come to on
+#               average, less what they did come to. It shows when runs of great weight went unseen.
+#   waiting     their jobs are in the queue. These are never stored, but read from there.
+Gap = Literal["left_out", "no_chance", "unreached", "thinned", "waiting"]
+
+# Stands for the evaluator and version in rows about the sample itself, which any later judge inherits.
+THE_SAMPLE = ("", "")
+
+HOURLY_KEY = "hour, evaluator, version, service, agent, dimensions, outcome"
+
+
+class HourlySums:
+    """Gathers additions to the `hourly` table, so that a batch of runs costs a few writes."""
+
+    def __init__(self) -> None:
+        self._sums: dict[tuple[int, str, str, Slice, Outcome | Gap], list[float]] = {}
+
+    def add(self, at: float, part: Slice, result: EvalResult, weight: float, times: int = 1) -> None:
+        """A negative `times` takes results back."""
+        version = result.evaluator, result.version
+        terms = (1, weight, weight * weight, weight * (result.score or 0), result.cost_usd or 0)
+        self._add(at, version, part, result.outcome, [term * times for term in terms])
+        if (error := result.error) and error.type in (EXPIRED, OVER_BUDGET):
+            self.add_gap(at, version, part, "unreached", times, weight=weight * times)
+
+    def add_gap(
+        self,
+        at: float,
+        version: tuple[str, str],
+        part: Slice,
+        gap: Gap,
+        runs: int,
+        *,
+        weight: float = 0,
+        weight_squared: float = 0,
+    ) -> None:
+        self._add(at, version, part, gap, [runs, weight, weight_squared, 0, 0])
+
+    def _add(
+        self, at: float, version: tuple[str, str], part: Slice, outcome: Outcome | Gap, terms: list[float]
+    ) -> None:
+        sums = self._sums.setdefault((int(at // 3600), *version, part, outcome), [0, 0.0, 0.0, 0.0, 0.0])
+        sums[:] = [total + term for total, term in zip(sums, terms, strict=True)]
+
+    def write(self, db: Database) -> None:
+        # Sorted, so that concurrent writers lock rows in one order.
+        db.execute_many(
+            "INSERT INTO hourly VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            f" ON CONFLICT ({HOURLY_KEY}) DO UPDATE SET"
+            " results = hourly.results + excluded.results, weight = hourly.weight + excluded.weight,"
+            " weight_squared = hourly.weight_squared + excluded.weight_squared,"
+            " weighted_score = hourly.weighted_score + excluded.weighted_score,"
+            " cost_usd = hourly.cost_usd + excluded.cost_usd",
+            [
+                (hour, evaluator, version, *part.columns(), outcome, *sums)
+                for (hour, evaluator, version, part, outcome), sums in sorted(self._sums.items())
+            ],
+        )
