@@ -75,7 +75,7 @@ class Admission:
         for one, choice in zip(batch, sampled.choices, strict=True):
             one.slice = self._bounded(one.slice, now)
             if choice.is_hit or one.checked.check_failed:
-                if not self._keep(one, choice, sampled.queue_share, now, after):
+                if not self._keep(one, choice, now, after):
                     policy.sampler.budget.reserve(-sum(choice.reserved_usd), now)
                     continue
                 kept.append((one.run.trace_id or "", one.run.span_id or ""))
@@ -101,7 +101,7 @@ class Admission:
         sampled = policy.sampler.sample([one.candidate for one in batch], now, room)
         if sampled.uncovered_seconds:
             after.append(partial(self._monitor.tally, "uncovered_seconds", sampled.uncovered_seconds))
-        if sampled.queue_share < 1:
+        if any(choice.queue_share < 1 for choice in sampled.choices):
             effect = "fewer runs are sampled" if room.free > 0 else "new runs get checks only"
             self._monitor.notice(
                 "queue",
@@ -122,7 +122,7 @@ class Admission:
             return part
         return Slice(OTHER, OTHER, tuple((name, OTHER) for name, _ in part.dimensions))
 
-    def _keep(self, one: Decided, choice: Choice, queue_share: float, now: float, after: AfterCommit) -> bool:
+    def _keep(self, one: Decided, choice: Choice, now: float, after: AfterCommit) -> bool:
         """False if the run was handled before."""
         checked, upstream = one.checked, one.upstream
         chance = choice.probability * (upstream or 1)
@@ -142,7 +142,7 @@ class Admission:
         self._recorder.keep_checks(stored, checked.results, now)
 
         def job(name: str, version: str, usd: float = 0) -> Job:
-            return Job(*stored.key, name, version, chance, usd, now, queue_share=queue_share or 1)
+            return Job(*stored.key, name, version, chance, usd, now, queue_share=choice.queue_share or 1)
 
         reserved = choice.reserved_usd or [0.0] * len(judges)
         self._queue(

@@ -1,6 +1,7 @@
 """Sampling less as the judge queue fills, so that every run keeps a chance for as long as possible."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,15 +15,18 @@ class QueueRoom:
     def free(self) -> int:
         return self.limit - self.pending
 
+    def takes_all(self, most_jobs: int) -> bool:
+        """Whether a batch that brings at most this many jobs can come in as it is."""
+        return self.pending <= self.limit / 2 and most_jobs <= self.free
+
+    def after(self, jobs: int) -> Self:
+        return replace(self, pending=self.pending + jobs)
+
     def share(self, wanted_jobs: float) -> float:
         """The factor for the probabilities of a batch of runs that would bring this many jobs."""
-        half = self.limit / 2
-        if self.free <= 0:
-            return 0.0
-        if not wanted_jobs or (self.pending <= half and wanted_jobs <= self.free):
-            return 1.0
+        half, free = self.limit / 2, max(0, self.free)
         # This falls smoothly, so under steady overload it settles where the judge just keeps up.
-        by_fill = min(1.0, self.free / half) ** 2
-        # More of a burst may follow, so one batch takes at most half of what is left of the upper half.
-        allowed = max(0.0, half - self.pending) + min(half, self.free) / 2
-        return min(by_fill, max(1.0, allowed) / wanted_jobs)
+        by_fill = min(1.0, free / half) ** 2
+        # More of a burst may follow, so one batch aims at a third of what is left of the upper half.
+        allowed = max(0.0, half - self.pending) + min(half, free) / 3
+        return min(by_fill, allowed / wanted_jobs) if wanted_jobs and free else by_fill

@@ -46,12 +46,12 @@ class Choice(NamedTuple):
     is_hit: bool = False
     # What is reserved for each of its jobs.
     reserved_usd: Sequence[float] = ()
+    # The factor by which a filling queue lowered the probability.
+    queue_share: float = 1.0
 
 
 class Batch(NamedTuple):
     choices: list[Choice]
-    # The factor by which a filling queue lowered the probabilities.
-    queue_share: float = 1.0
     # Time just past in which there was no money to judge anything.
     uncovered_seconds: float = 0.0
 
@@ -80,25 +80,28 @@ class Sampler:
         limited = self.budget.is_limited
         idle = self.budget.seconds_since_demand(now) if limited else 0.0
         budget_share = self._budget_share(candidates, demand, now) if limited else 1.0
-        queue_share = room.share(demand * budget_share)
-        free, choices = room.free, []
+        all_fit = room.takes_all(sum(len(candidate.judges) for candidate in candidates))
+        queue_share, choices = 1.0 if all_fit else room.share(demand * budget_share), []
         available = before = self.budget.available(now)
         for candidate, p in zip(candidates, wanted, strict=True):
             if not (candidate.judges and p):
                 choice = self._choose(candidate, p, p)
-            elif free <= 0:
-                choice = Choice("shed", 0.0, p)
+            elif not queue_share:
+                choice = Choice("shed", 0.0, p, queue_share=0)
             else:
                 choice = self._choose(candidate, p, self._floored(p * budget_share), queue_share)
                 if choice.decision == "sampled" and limited:
                     choice = self._reserving(candidate, choice, available)
                     available -= sum(choice.reserved_usd)
-                free -= len(candidate.judges) if choice.decision == "sampled" else 0
+                if choice.decision == "sampled" and not all_fit:
+                    room = room.after(len(candidate.judges))
+                    if room.pending > room.limit / 2:
+                        queue_share = min(queue_share, room.share(demand * budget_share))
             choices.append(choice)
         if limited:
             self.budget.reserve(before - available, now)
         is_dry = before == available and before < max(self._most_usd, 1e-12)
-        return Batch(choices, queue_share, idle if is_dry else 0.0)
+        return Batch(choices, idle if is_dry else 0.0)
 
     def _wanted(self, candidates: Sequence[Candidate], now: float) -> list[float]:
         """By the first rule that matches, else the fixed rate, else the pace of its service and agent."""
@@ -131,8 +134,9 @@ class Sampler:
         run, probability = candidate.run, affordable * queue_share
         number = uniform(self._settings.salt, run.trace_id or "", run.span_id or "")
         if number < probability:
-            return Choice(run.unjudgeable or "sampled", probability, wanted, is_hit=True)
-        return Choice("over_budget" if affordable <= number < wanted else "unsampled", probability, wanted)
+            return Choice(run.unjudgeable or "sampled", probability, wanted, True, (), queue_share)
+        decision: Decision = "over_budget" if affordable <= number < wanted else "unsampled"
+        return Choice(decision, probability, wanted, queue_share=queue_share)
 
     def _reserving(self, candidate: Candidate, choice: Choice, available: float) -> Choice:
         """Whether it fits does not depend on its random number: a run that does not fit had no chance."""

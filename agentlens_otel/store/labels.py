@@ -9,7 +9,7 @@ from agentlens_otel.model import Case, EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
 from agentlens_otel.store.sample import complete_part
-from agentlens_otel.store.windows import Window
+from agentlens_otel.store.windows import ALL_TIME, Window
 
 _OF_RUN = "trace_id = ? AND span_id = ?"
 _OF_VERSION = "evaluator = ? AND version = ?"
@@ -86,18 +86,22 @@ class Draws:
 
     def waiting(self, window: Window, limit: int) -> list[RunKey]:
         """The unlabelled runs, in the queue's order."""
-        in_window, bounds = window.sql("r.at")
-        rows = self._db.query(
-            f"SELECT trace_id, span_id FROM draws WHERE {_OF_VERSION} AND NOT {_ANSWERED} AND EXISTS"
-            " (SELECT 1 FROM runs r WHERE r.trace_id = draws.trace_id AND r.span_id = draws.span_id"
-            f" AND {in_window}) ORDER BY place LIMIT ?",
-            [*self._version, *bounds, limit],
-        )
+        waiting, values = self._waiting(window)
+        rows = self._db.query(f"SELECT trace_id, span_id {waiting} ORDER BY place LIMIT ?", [*values, limit])
         return [(trace_id, span_id) for trace_id, span_id in rows]
 
     def count_waiting(self) -> int:
-        sql = f"SELECT count(*) FROM draws WHERE {_OF_VERSION} AND NOT {_ANSWERED}"
-        return int(self._db.scalar(sql, self._version))
+        waiting, values = self._waiting(ALL_TIME)
+        return int(self._db.scalar(f"SELECT count(*) {waiting}", values))
+
+    def _waiting(self, window: Window) -> tuple[str, list[object]]:
+        """A run that outlived those drawn with it, as in the dataset, would skew the labels."""
+        in_window, bounds = complete_part(self._db, window).sql("r.at")
+        return (
+            f"FROM draws WHERE {_OF_VERSION} AND NOT {_ANSWERED} AND EXISTS (SELECT 1 FROM runs r"
+            f" WHERE r.trace_id = draws.trace_id AND r.span_id = draws.span_id AND {in_window})",
+            [*self._version, *bounds],
+        )
 
     def answered(self) -> set[RunKey]:
         sql = f"SELECT trace_id, span_id FROM draws WHERE {_OF_VERSION} AND {_ANSWERED}"

@@ -23,12 +23,14 @@ def random_number(purpose: str, key: tuple[str, str]) -> float:
 
 
 def review_number(key: tuple[str, str]) -> float:
-    """Every draw takes the runs whose number is below their chance, so a larger draw holds a smaller one."""
+    """Every draw takes the runs whose random number is below their chance, so a larger draw holds a
+    smaller one.
+    """
     return random_number("review", key)
 
 
 def queue_place(key: tuple[str, str]) -> float:
-    """Unrelated to the number, so that the start of a queue is as fair a draw as all of it."""
+    """Unrelated to that number, so that the start of a queue is as fair a draw as all of it."""
     return random_number("place", key)
 
 

@@ -1,6 +1,7 @@
 """The same run through the stock gRPC exporter, the stock HTTP exporter and the span processor."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
@@ -10,8 +11,11 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from agentlens_otel import JudgeSpanProcessor
+from agentlens_otel import JudgeSpanProcessor, evaluate
 from agentlens_otel.otlp.reading import decode_pairs
+from agentlens_otel.store.connect import connect
+from agentlens_otel.store.results import Results
+from tests.support.postgres import default_store
 from tests.support.serve import Serve
 from tests.support.traces import run_agent
 
@@ -93,4 +97,30 @@ def test_a_run_comes_back_scored_and_is_free_after_a_restart(way_in, protocol, j
         run_agent(tracer)
 
     assert [span.attributes["agentlens.cached"] for span in backend.spans("evaluate")] == [False, True]
+    assert len(judge_server.requests) == 1
+
+
+@pytest.mark.parametrize("way_in", ["grpc", "http", "processor"])
+def test_offline_gives_the_live_results_from_the_same_spans_and_cache(way_in, judge_server, backend):
+    judge_server.script = lambda prompt: '{"reasoning": "Names no amount.", "score": 2}'
+    settings = {
+        "judge": judge_server.settings,
+        "evaluators": ["no_error", {"contains": "34.50"}, {"llm_rubric": "Confirms the refund amount"}],
+        "redact": {"presets": ["email"]},
+        "export": {"endpoint": backend.url, "forward": True, "hold": 120},
+        "store": default_store(),
+    }
+    with traced_through(way_in, settings) as tracer:
+        run_agent(tracer, "Refund order 8841 to ann@example.com")
+    Path("traces.pb").write_bytes(b"".join(each.SerializeToString() for each in backend.requests["traces"]))
+
+    [case] = evaluate("traces.pb", config=settings).cases
+
+    def essence(result):
+        return result.evaluator, result.version, result.span_id, result.passed, result.reason, result.prompt
+
+    with closing(connect(settings["store"])) as db:
+        live = Results(db).newest(limit=None)[::-1]
+    assert [*map(essence, case.results)] == [*map(essence, live)]
+    assert [result.outcome for result in live] == ["pass", "fail", "fail"]
     assert len(judge_server.requests) == 1

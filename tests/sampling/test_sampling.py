@@ -110,7 +110,7 @@ def test_a_day_of_heavy_traffic_stays_within_budget_and_judges_in_its_last_hour(
     for minute in range(1440):
         if minute == 700:
             traffic.restart()
-        choices, _, dry = traffic.arrive(times_expected)
+        choices, dry = traffic.arrive(times_expected)
         traffic.judge(choices)
         by_hour[minute // 60] += choices
         uncovered += dry

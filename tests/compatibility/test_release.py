@@ -1,0 +1,94 @@
+"""Programs written against the release keep working, and the stores that it made open whole."""
+
+import json
+
+import pytest
+
+from tests.compatibility import surface
+from tests.support.judged_store import cli, cli_json
+from tests.support.live import fair, judge, report, write_config
+from tests.support.postgres import default_store
+from tests.support.serve import Serve
+
+FILL = """
+import json, sys, time
+from agentlens_otel.store.marks import Marks
+from tests.support.clock import Clock
+from tests.support.serve import Serve
+from tests.support.traces import TraceBuilder
+
+def send(serve, good, bad):
+    serve.send([span for _ in range(good) for span in TraceBuilder().run(answer="zgood")])
+    serve.send([span for _ in range(bad) for span in TraceBuilder().run(answer="zbad", error="crashed")])
+
+settings = json.loads(sys.argv[1])
+with Serve(settings, Clock(time.time() - 40 * 86400)) as serve:
+    send(serve, 0, 10)
+    serve.settle()
+    Marks(serve.receiver.store.db).add("dataset", {(each.trace_id, each.span_id) for each in serve.results()})
+    send(serve, 10, 0)
+    serve.settle()
+    serve.clock.advance(40 * 86400 - 100)
+    send(serve, 18, 2)
+    serve.settle()
+    assert serve.receiver.pipeline.retention.catch_up(time.monotonic() + 60)
+# Without a model, these jobs stay queued.
+with Serve(settings | {"judge": {}}, serve.clock) as serve:
+    send(serve, 9, 1)
+    serve.advance(11)
+"""
+REPORT = "from agentlens_otel.cli import main; main(['report', '--json', '--since', '2020-01-01'])"
+
+
+def test_all_that_a_program_could_rely_on_is_still_there(run_released):
+    released = json.loads(
+        run_released("import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')", surface.__file__)
+    )
+
+    assert len(released) > 1000
+    assert set(released) - set(surface.surface()) == set()
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+def test_a_released_store_keeps_its_rates_and_jobs_and_can_be_rejudged(
+    engine, request, run_released, judge_server
+):
+    judge_server.script = fair
+    store = request.getfixturevalue("postgres_url") if engine == "postgres" else default_store()
+    old = judge(name="old", when={"check_failed": True})
+    settings = {"judge": judge_server.settings, "evaluators": ["no_error", old], "store": store}
+    run_released(FILL, json.dumps(settings))
+    write_config(settings)
+    before = {each["version"]: each for each in json.loads(run_released(REPORT))}
+
+    after = {each["version"]: each for each in cli_json("report", "--since", "2020-01-01")}
+    assert len(before) == 2
+    for version, figures in before.items():
+        assert (after[version]["judged"], after[version]["judge_rate"]) == (
+            figures["judged"],
+            figures["judge_rate"],
+        )
+    assert len(cli_json("results")) == 10 * 2 + 30 + 2
+
+    with Serve(settings) as serve:
+        serve.finish()
+        assert len(serve.results("old")) == 13
+    write_config(settings | {"evaluators": ["no_error", judge()]})
+    cli_json("rejudge")
+    assert (report("helpful")["judged"], report("helpful")["judge_rate"]["estimate"]) == (30, 0.9)
+
+
+def test_released_runs_whose_chance_is_unknown_give_no_rate(run_released, judge_server):
+    judge_server.script = fair
+    settings = {
+        "judge": judge_server.settings,
+        "evaluators": [judge(when={"error": True})],
+        "store": default_store(),
+    }
+    run_released(FILL, json.dumps(settings))
+    write_config(settings | {"evaluators": [judge(name="new")]})
+
+    done = cli("rejudge", "--json")
+
+    assert [(each["pass"], each["fail"]) for each in json.loads(done.stdout)] == [(0, 0)]
+    assert "stored without their chance of being sampled" in done.stderr
