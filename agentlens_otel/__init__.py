@@ -50,7 +50,16 @@ if TYPE_CHECKING:
         UserFrustration,
         evaluator,
     )
-    from agentlens_otel.model import Case, EvalResult, Message, Run, ToolCall
+    from agentlens_otel.model import (
+        Case,
+        Conversation,
+        EvalResult,
+        Message,
+        Run,
+        Step,
+        ToolCall,
+        ToolDefinition,
+    )
     from agentlens_otel.offline.api import acompare, aevaluate, compare, evaluate
     from agentlens_otel.offline.evaluation import Evaluation
     from agentlens_otel.offline.gate import Comparison
@@ -65,6 +74,7 @@ __all__ = [
     "Comparison",
     "Conciseness",
     "Contains",
+    "Conversation",
     "CostBudget",
     "EvalResult",
     "Evaluation",
@@ -103,9 +113,11 @@ __all__ = [
     "Regex",
     "Run",
     "Safety",
+    "Step",
     "TaskCompletion",
     "Tone",
     "ToolCall",
+    "ToolDefinition",
     "ToolSequence",
     "ToolUse",
     "Usage",
@@ -125,7 +137,7 @@ _HOMES = {
     "processor.log_processor": ["JudgeLogProcessor"],
     "processor.processor": ["JudgeSpanProcessor"],
     "processor.watch": ["watch"],
-    "model": ["Case", "EvalResult", "Message", "Run", "ToolCall"],
+    "model": ["Case", "Conversation", "Step", "ToolDefinition", "EvalResult", "Message", "Run", "ToolCall"],
     "offline.api": ["evaluate", "aevaluate", "compare", "acompare"],
     "datasets": ["Example", "read_dataset", "write_dataset"],
     "offline.evaluation": ["Evaluation"],

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentlens_otel.config import RedactSettings
-from agentlens_otel.model import Case, EvalResult, Message, Run, ToolCall
+from agentlens_otel.model import Case, Conversation, EvalResult, Message, Run, ToolCall
 
 # In the order they are applied: a card number or a key may hold what looks like a phone number.
 # Every repeat is bounded or anchored, so that matching stays linear.
@@ -83,6 +83,9 @@ class Redactor:
         return masked
 
     def _masked_run(self, run: Run, mask: Callable[[Any], Any]) -> Run:
+        if isinstance(run, Conversation):
+            # Live turns are masked as they come, so each is numbered by itself.
+            return Conversation.of(map(self.run, run.runs), partial=run.partial)
         texts = ("input", "system", "context", "output", "error", "span_errors")
         return run.replace(
             **{name: mask(getattr(run, name)) for name in texts},
@@ -92,6 +95,14 @@ class Redactor:
             ],
             user_id=run.user_id and self.identifier(run.user_id),
             session_id=run.session_id and self.identifier(run.session_id),
+            timeline=[
+                replace(step, input=mask(step.input), output=mask(step.output), error=mask(step.error))
+                for step in run.timeline
+            ],
+            available_tools=[
+                replace(tool, description=mask(tool.description), parameters=mask(tool.parameters))
+                for tool in run.available_tools
+            ],
             spans=(),
         )
 

@@ -4,6 +4,7 @@ import re
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from agentlens_otel.dialects.content import Content
@@ -58,6 +59,8 @@ class LazyRun(Run):
         _set(run, "service", None if service is None else str(service))
         _set(run, "agent", agent_name(first) or next(filter(None, map(agent_name, views)), _span_name(first)))
         _set(run, "steps", len(calls) or None)
+        _set(run, "timeline", ())
+        _set(run, "available_tools", ())
         _set(run, "incomplete", not heads)
         _set(run, "start_ns", span.start_ns)
         _set(run, "end_ns", span.end_ns if len(heads) == 1 else max(v.span.end_ns for v in heads or views))
@@ -82,7 +85,7 @@ class LazyRun(Run):
     __hash__ = Run.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Run, tuple(getattr(self, each.name) for each in fields(Run))
+        return partial(Run, **{each.name: getattr(self, each.name) for each in fields(Run)}), ()
 
     def origins(self) -> dict[str, str]:
         """Where each field that has a value came from."""

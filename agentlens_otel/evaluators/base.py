@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from agentlens_otel.config.conditions import When
 from agentlens_otel.evaluators.background import in_thread
-from agentlens_otel.model import OVER_BUDGET, Case, EvalResult, Run
+from agentlens_otel.model import OVER_BUDGET, Case, EvalResult, Run, Scope
 
 if TYPE_CHECKING:
     from agentlens_otel.config import JudgeSettings
@@ -47,6 +47,8 @@ class Evaluator(ABC):
     kind: ClassVar[str]
     name: str
     when: When | None = None
+    # What it judges. One of conversations is given a `Conversation`.
+    scope: Scope = "run"
     # Whether live runs are sampled and queued for it, as for a judge, because it is slow or calls a model.
     sampled: bool = False
 
@@ -64,6 +66,7 @@ class Evaluator(ABC):
             result,
             evaluator=self.name,
             version=self.version,
+            scope=self.scope,
             trace_id=run.trace_id,
             span_id=run.span_id,
             case_id=(case.id or None) if case else None,
@@ -105,6 +108,10 @@ class Judge(Evaluator):
     def shutdown_warnings(self, now: float) -> list[str]:
         """A sentence for each of its models that its provider is about to shut down."""
         return []
+
+    async def blame(self, run: Run, failed: EvalResult) -> str | None:
+        """The span id of the step at fault in a run that it failed, if one is. Raises as `attempt` does."""
+        return None
 
     @property
     def grading(self) -> Scale | None:

@@ -160,7 +160,7 @@ def bind_all(
             names = (f"{each.name}_{number}" for number in range(2, len(given) + 2))
             each = _renamed(each, next(name for name in names if name not in taken))
             taken.add(each.name)
-        if each.sampled and not isinstance(each, Judge):
+        if (each.sampled or each.scope == "conversation") and not isinstance(each, Judge):
             each = SampledEvaluator(each)
         bound[each.name] = each.bind(settings, cache) if isinstance(each, Judge) else each
     return list(bound.values())

@@ -49,7 +49,9 @@ class EvaluatorSet:
         self._guard = Guard(config.limits.check_timeout)
         self._inner = InnerJudges(config.judge, cache, self.redactor)
 
-    def check(self, runs: Sequence[Run], account_of: Callable[[str], Account]) -> list[Checked]:
+    def check(
+        self, runs: Sequence[Run], account_of: Callable[[str], Account], while_waiting: Callable[[], object]
+    ) -> list[Checked]:
         """Live runs. `account_of` gives, for a check's name, who pays for the judges that it calls."""
         checked = [Checked(run) for run in runs]
         guarded: list[tuple[Checked, int, Evaluator, Calls]] = []
@@ -61,7 +63,8 @@ class EvaluatorSet:
                 else:
                     one.results.append(self.redactor.result(check.evaluate(one.run)))
         given = self._guard.run(
-            [(check.name, partial(self._call, check, one.run, calls)) for one, _, check, calls in guarded]
+            [(check.name, partial(self._call, check, one.run, calls)) for one, _, check, calls in guarded],
+            while_waiting,
         )
         for (one, place, check, calls), result in zip(guarded, given, strict=True):
             one.results[place] = self._finished(check, result, one.run, None, calls)

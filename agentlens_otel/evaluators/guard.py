@@ -11,6 +11,7 @@ from agentlens_otel.model import EvalResult
 CHECKS_AT_ONCE = 32
 # A thread cannot be stopped, only abandoned, so a check that hangs this often is not started again.
 _MAX_HUNG = 3
+_WAKE_SECONDS = 0.25
 
 
 class Guard:
@@ -25,13 +26,16 @@ class Guard:
         message = f"no verdict within limits.check_timeout ({self.timeout:g} s)"
         return EvalResult.errored(name, "Timeout", message)
 
-    def run(self, calls: Sequence[tuple[str, Callable[[], EvalResult]]]) -> list[EvalResult]:
-        """Each call comes with its check's name, and must not raise."""
+    def run(
+        self, calls: Sequence[tuple[str, Callable[[], EvalResult]]], while_waiting: Callable[[], object]
+    ) -> list[EvalResult]:
+        """Each call comes with its check's name, and must not raise. `while_waiting` is called often."""
         results: dict[int, EvalResult] = {}
         running: dict[Future[EvalResult], tuple[int, float]] = {}
         for index, (name, call) in enumerate(calls):
             while len(running) >= CHECKS_AT_ONCE:
                 self._collect(running, calls, results)
+                while_waiting()
             if self._count_hung(name) >= _MAX_HUNG:
                 message = f"not run: {_MAX_HUNG} earlier calls have not returned"
                 results[index] = EvalResult.errored(name, "Timeout", message)
@@ -39,6 +43,7 @@ class Guard:
                 running[in_thread(call)] = index, time.monotonic() + self.timeout
         while running:
             self._collect(running, calls, results)
+            while_waiting()
         return [results[index] for index in range(len(calls))]
 
     def _collect(
@@ -48,7 +53,7 @@ class Guard:
         results: dict[int, EvalResult],
     ) -> None:
         _, first_deadline = next(iter(running.values()))
-        wait(running, first_deadline - time.monotonic(), FIRST_COMPLETED)
+        wait(running, min(_WAKE_SECONDS, first_deadline - time.monotonic()), FIRST_COMPLETED)
         now = time.monotonic()
         for call, (index, deadline) in list(running.items()):
             if call.done():

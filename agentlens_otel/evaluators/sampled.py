@@ -15,7 +15,7 @@ class SampledEvaluator(Judge):
     """Has live runs sampled and queued for an evaluator. What its calls cost is known only afterwards."""
 
     def __init__(self, evaluator: Evaluator) -> None:
-        self.name, self.when = evaluator.name, evaluator.when
+        self.name, self.when, self.scope = evaluator.name, evaluator.when, evaluator.scope
         self._evaluator = evaluator
         self._timeout = JudgeSettings().timeout
 

@@ -53,11 +53,16 @@ class Decided:
         return StoredRun(redactor.run(self.run), now, self.slice, resource, kept, attributes)
 
 
-def decide(policy: Policy, runs: Sequence[Run], account_of: Callable[[str], Account]) -> list[Decided]:
+def decide(
+    policy: Policy,
+    runs: Sequence[Run],
+    account_of: Callable[[str], Account],
+    while_waiting: Callable[[], object],
+) -> list[Decided]:
     dimensions = policy.config.dimensions
     return [
         Decided(policy, checked, slice_of(checked.run, dimensions))
-        for checked in policy.evaluators.check(runs, account_of)
+        for checked in policy.evaluators.check(runs, account_of, while_waiting)
     ]
 
 

@@ -159,13 +159,9 @@ class JobRunner:
             ours = self._store.jobs.finish(job)
             cost = result.cost_usd if result and is_live else None
             policy.sampler.budget.release(job.reserved_usd if ours else 0, cost, now)
-            if not (stored and result):
+            if not (ours and stored and result and self._store.results.change_awaiting(stored.key, -1)):
                 return
-            if not self._store.results.change_awaiting(stored.key, -ours):
-                # The run was forgotten while its judge was thinking, and the reply has just been cached.
-                self._store.cache.forget("trace_id", [job.trace_id])
-                return
-            if not (ours and self._recorder.verdict(policy, stored, job, result, (start, now), after)):
+            if not self._recorder.verdict(policy, stored, job, result, (start, now), after):
                 return
         if is_live:
             self._monitor.metrics.time("verdict.delay", now - job.created, {"evaluator": job.evaluator})

@@ -46,7 +46,7 @@ class Handover:
         for judge in judges:
             for version, is_older in self._running.abandoned(judge.name, judge.version, now):
                 if is_older or self._owns_names:
-                    until = now if is_older else self._since[judge.name, judge.version]
+                    until = 2.0**40 if is_older else self._since[judge.name, judge.version]
                     jobs = self._store.jobs.in_lane(Lane(judge.name, version), _AT_ONCE, created_by=until)
                     self._take_over(policy, judge, jobs, now)
                     moved |= bool(jobs)
@@ -84,6 +84,6 @@ class Handover:
                     self._recorder.count_left_out(left_out, sums, stored.at, after)
                     sums.write(store.db)
         if jobs:
-            since = Window(min(job.created for job in jobs), now + 1)
+            since = Window(min(job.created for job in jobs))
             inherit_gaps(store.db, judge.name, judge.version, since, has_when=judge.when is not None)
             store.jobs.wake()

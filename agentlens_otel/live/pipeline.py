@@ -105,15 +105,19 @@ class Pipeline:
     def loop(self, name: str, step: Callable[[], object], interval: float) -> Loop:
         return Loop(name, step, interval, self.monitor.notice)
 
-    def decide(self, runs: Sequence[Run]) -> list[Decided]:
+    def decide(
+        self, runs: Sequence[Run], while_waiting: Callable[[], object] = lambda: None
+    ) -> list[Decided]:
         """Check runs, outside any transaction. One that trips our own code is shed, and costs only itself."""
         policy = self._policy
         account_of = partial(LiveAccount, self._store, self.monitor, self._clock, policy.sampler.budget)
         try:
-            return decide(policy, runs, account_of)
+            return decide(policy, runs, account_of, while_waiting)
+        except StoreError:
+            raise
         except Exception as error:
             if len(runs) > 1:
-                return [one for run in runs for one in self.decide([run])]
+                return [one for run in runs for one in self.decide([run], while_waiting)]
             self.monitor.notice(
                 "admission", f"a run of trace {runs[0].trace_id} was left out: {describe(error)}"
             )

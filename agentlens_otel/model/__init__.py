@@ -1,5 +1,6 @@
 """The values that the stages hand to each other."""
 
+from agentlens_otel.model.conversation import Conversation
 from agentlens_otel.model.result import (
     EXPIRED,
     OUTCOMES,
@@ -8,9 +9,10 @@ from agentlens_otel.model.result import (
     EvalResult,
     Outcome,
     ResultError,
+    Scope,
     Spending,
 )
-from agentlens_otel.model.run import Case, Message, Run, ToolCall
+from agentlens_otel.model.run import Case, Message, Run, Step, StepKind, ToolCall, ToolDefinition
 from agentlens_otel.model.spans import Event, LazySpan, Span, Trace
 
 __all__ = [
@@ -18,6 +20,7 @@ __all__ = [
     "OUTCOMES",
     "OVER_BUDGET",
     "Case",
+    "Conversation",
     "CriterionResult",
     "EvalResult",
     "Event",
@@ -26,8 +29,12 @@ __all__ = [
     "Outcome",
     "ResultError",
     "Run",
+    "Scope",
     "Span",
     "Spending",
+    "Step",
+    "StepKind",
     "ToolCall",
+    "ToolDefinition",
     "Trace",
 ]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal, Self
 
 Outcome = Literal["pass", "fail", "error", "skipped"]
+Scope = Literal["run", "conversation"]
 OUTCOMES: tuple[Outcome, ...] = ("pass", "fail", "error", "skipped")
 
 # The types of the errors that mean that the run's turn never came.
@@ -90,6 +91,12 @@ class EvalResult:
     case_id: str | None = None
     # What the judge was sent.
     prompt: str | None = field(default=None, repr=False, compare=False)
+    _: KW_ONLY
+    scope: Scope = "run"
+    # What a classifier made of the run.
+    category: str | None = None
+    # The step at fault, where a failure has one.
+    blamed_span_id: str | None = None
 
     @property
     def outcome(self) -> Outcome:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from agentlens_otel.model.spans import Span
@@ -26,6 +26,36 @@ class ToolCall:
     arguments: Any = None
     result: Any = None
     error: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolDefinition:
+    """A tool that the agent could have called. `parameters` is a JSON schema."""
+
+    name: str
+    description: str | None = None
+    parameters: Any = None
+
+
+StepKind = Literal["agent", "model", "tool", "retrieval"]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One thing that an agent did in a run. A model step holds what is new in it, not the history again."""
+
+    kind: StepKind
+    name: str = ""
+    # The agent that did it.
+    agent: str | None = None
+    span_id: str | None = None
+    # The `span_id` of the nearest step that holds it.
+    parent_id: str | None = None
+    start_ns: int | None = None
+    end_ns: int | None = None
+    input: Any = None
+    output: Any = None
+    error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +92,16 @@ class Run:
     cut: bool = False
     # The top span never arrived.
     incomplete: bool = False
-    # It stopped on purpose before answering: for a person's approval, a handoff, or a client that left.
-    paused: bool = False
-    # The rest describes the trace, and is neither stored nor compared.
+    # These two describe the trace, and are neither stored nor compared.
     # Attributes of the top span, then of its ancestors, then of the resource.
     attributes: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     spans: Sequence[Span] = field(default=(), repr=False, compare=False)
+    _: KW_ONLY
+    # It stopped on purpose before answering: for a person's approval, a handoff, or a client that left.
+    paused: bool = False
+    # In order of start. Empty for a run that was stored, or written by hand, without one.
+    timeline: Sequence[Step] = ()
+    available_tools: Sequence[ToolDefinition] = ()
 
     def __post_init__(self) -> None:
         context = [self.context] if isinstance(self.context, str) else self.context
@@ -78,6 +112,11 @@ class Run:
             "context": tuple(as_text(passage) for passage in context),
             "history": tuple(_message(turn) for turn in self.history),
             "span_errors": tuple(self.span_errors),
+            "timeline": tuple(each if isinstance(each, Step) else Step(**each) for each in self.timeline),
+            "available_tools": tuple(
+                each if isinstance(each, ToolDefinition) else ToolDefinition(**each)
+                for each in self.available_tools
+            ),
         }
         for name, value in normalised.items():
             object.__setattr__(self, name, value)
@@ -113,6 +152,8 @@ class Run:
             "history": [asdict(turn) for turn in self.history],
             "context": list(self.context),
             "span_errors": list(self.span_errors),
+            "timeline": [asdict(step) for step in self.timeline],
+            "available_tools": [asdict(tool) for tool in self.available_tools],
         }
 
 

@@ -89,12 +89,16 @@ class Assembler:
 
     def _decide(self, runs: Sequence[Run], batch: Sequence[OpenTrace]) -> list[Decided]:
         """Without a renewed lease, two replicas would take a slow trace from each other for ever."""
-        decided = []
-        for some in chunks(runs, CHECKS_AT_ONCE):
+
+        def renew() -> None:
             if (now := self._clock()) - self._renewed > _BATCH_SECONDS:
                 self._spool.renew(batch, now)
                 self._renewed = now
-            decided += self._pipeline.decide(some)
+
+        decided = []
+        for some in chunks(runs, CHECKS_AT_ONCE):
+            renew()
+            decided += self._pipeline.decide(some, renew)
         return decided
 
     def _record(self, batch: Sequence[Examined], now: float) -> None:

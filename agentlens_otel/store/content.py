@@ -34,6 +34,7 @@ TABLES_WITHOUT_CONTENT = (
     "removed_until",
     # Our own names and messages
     "versions",
+    "running_judges",
     "notices",
     "migrations",
     "store_name",

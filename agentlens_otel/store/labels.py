@@ -1,7 +1,7 @@
 """The review queue, people's labels, and the judged runs that both refer to."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Literal, NamedTuple
 
@@ -19,13 +19,6 @@ _ANSWERED = (
     "EXISTS (SELECT 1 FROM labels l WHERE l.trace_id = draws.trace_id AND l.span_id = draws.span_id"
     " AND l.evaluator = draws.evaluator AND l.version = draws.version AND l.picked_by = 'queue')"
 )
-
-
-def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:
-    """Remove these runs' labels, draws and cases."""
-    with db.transaction():
-        for table in ("labels", "draws", "run_cases"):
-            db.execute_many(f"DELETE FROM {table} WHERE {_OF_RUN}", keys)
 
 
 class Judged(NamedTuple):

@@ -102,7 +102,7 @@ def test_trace_files_are_judged_run_by_run(judge):
         ("1", None, True),
         ("2", None, False),
     ]
-    assert list(document["summary"]["tags"]) == ["service=shop"]
+    assert list(document["summary"]["tags"]) == ["agent=agent", "service=shop"]
 
 
 def test_a_judge_is_asked_only_where_it_applies(judge):

@@ -17,7 +17,7 @@ from agentlens_otel.emit.names import COUNTERS
 
 def call(name, function):
     try:
-        parameters = [each for each in inspect.signature(function).parameters.values()]
+        parameters = inspect.signature(function).parameters.values()
     except ValueError:
         return
     for place, each in enumerate(parameters):

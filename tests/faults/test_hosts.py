@@ -253,14 +253,18 @@ def test_checks_that_raise_or_hang_cost_only_their_own_results(run_host):
         for _ in range(6):
             run_agent(tracer)
         assert provider.force_flush(60_000)
-        assert sum(thread.name == "agentlens-check" for thread in threading.enumerate()) == 2 + 3
+        hung = threading.active_count()
+        for _ in range(6):
+            run_agent(tracer)
+        assert provider.force_flush(60_000)
+        assert threading.active_count() <= hung + 2
         """,
         limits={"check_timeout": 0.5},
     )
 
     found = {(each.evaluator, each.outcome) for each in results()}
     assert found == {("raises", "error"), ("exits", "error"), ("hangs", "error"), ("no_error", "pass")}
-    assert len(results()) == 24
+    assert len(results()) == 48
 
 
 def test_forwarding_to_a_backend_that_is_down_does_not_fill_the_hosts_disk(run_host, backend):

@@ -23,17 +23,19 @@ def test_a_trace_with_slow_checks_keeps_its_lease():
 
     @evaluator(replace=True)
     def slow_check(run, case):
-        serve.clock.advance(3)
-        taken_over.extend(serve.receiver.spool.take_due(serve.clock()))
+        for _ in range(5):
+            serve.clock.advance(3)
+            taken_over.extend(serve.receiver.spool.take_due(serve.clock()))
+            eventually(
+                lambda: serve.receiver.spool.db.scalar("SELECT lease FROM spool_traces") > serve.clock() + 9
+            )
         return True
 
-    builder = TraceBuilder()
-    job = builder.span("batch job", until=100)
     with Serve({"evaluators": ["slow_check"]}) as serve:
-        serve.send([job, *(span for item in range(10) for span in builder.run(parent=job, at=2 * item))])
+        serve.send(TraceBuilder().run())
         serve.settle()
 
-        assert (len(serve.results()), taken_over) == (10, [])
+        assert ([each.outcome for each in serve.results()], taken_over) == (["pass"], [])
 
 
 def test_a_span_processor_neither_sends_nor_drops_what_a_receiver_acknowledged(backend):

@@ -9,7 +9,7 @@ from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.review.batch import spot_check_batch
 from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.review.spot_check import SpotCheck
-from agentlens_otel.store.labels import erase_runs
+from agentlens_otel.store.erasure import erase_runs
 from tests.support.judged_store import MIDNIGHT, cli, cli_json, label_some, read_rows, write_rows
 
 

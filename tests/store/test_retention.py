@@ -41,7 +41,7 @@ def test_a_few_large_runs_cost_only_the_room_they_take_and_a_removal_is_told(sto
         with store.db.transaction():
             add(store, range(int(start), int(start) + 1500), 10)
             add(store, range(int(start) + 2000, int(start) + 2010), 109_300)
-        assert serve.receiver.pipeline.retention.catch_up(time.monotonic() + 60)
+        assert serve.receiver.pipeline.catch_up(time.monotonic() + 60)
 
     assert len(kept(store)) == left
     told = [message for kind, _, message in store.health.notices() if kind == "retention"]

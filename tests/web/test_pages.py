@@ -262,7 +262,8 @@ def test_the_funnel_accounts_for_every_run(ui):
     page = ui.read("/status").replace("\N{MINUS SIGN}", "-")
 
     assert re.search(
-        "Spans received 800 Runs assembled and checked 100 Runs sampled 10 -80 runs not drawn.* -10 runs over"
+        "Spans received 800 Runs assembled and checked 100 Runs sampled 10 -80 runs not sampled.* "
+        "-10 runs over"
         ".* Runs fit to judge 7 -3 runs with no request.* Verdicts from judges 6 -1 result with an error",
         page,
     )

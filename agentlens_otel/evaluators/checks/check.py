@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from agentlens_otel.evaluators.definition import DefinedEvaluator, digest
+from agentlens_otel.evaluators.definition import DefinedEvaluator
+from agentlens_otel.evaluators.versioning import digest
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.text import one_line, storable
 

@@ -66,7 +66,7 @@ UPDATE runs SET kept_probability = coalesce(kept_probability, sample_probability
     OR EXISTS (SELECT 1 FROM run_cases c WHERE c.trace_id = runs.trace_id AND c.span_id = runs.span_id)
     THEN 'offline' END;
 
--- If more results were counted than are stored, retention has passed, up to the oldest run that it could remove.
+-- If more was counted than is stored, retention has passed, up to the oldest run that it could remove.
 INSERT INTO removed_until SELECT coalesce(
   (SELECT min(at) - 0.001 FROM runs WHERE awaiting = 0
     AND NOT EXISTS (SELECT 1 FROM labels l WHERE l.trace_id = runs.trace_id AND l.span_id = runs.span_id)
@@ -77,4 +77,6 @@ WHERE (SELECT sum(h.results) FROM hourly h JOIN versions v USING (evaluator, ver
     WHERE v.is_judge = 1 OR h.outcome = 'fail')
   > (SELECT count(*) FROM results r JOIN versions v USING (evaluator, version)
     WHERE (v.is_judge = 1 OR r.outcome = 'fail') AND r.probability IS NOT NULL)
+  OR (SELECT sum(amount) FROM tallies WHERE name IN ('runs.sampled', 'runs.no_content', 'runs.no_answer'))
+  > (SELECT count(*) FROM runs WHERE kept_for = 'sampled' OR kept_for IS NULL)
 ON CONFLICT DO NOTHING;
