@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field, fields
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
 from agentlens_otel.model.spans import Span
@@ -38,6 +39,8 @@ class ToolDefinition:
 
 
 StepKind = Literal["agent", "model", "tool", "retrieval"]
+# The whole of a failed tool's result is in its step's `output`.
+_ERROR_CHARS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,19 @@ class Step:
     input: Any = None
     output: Any = None
     error: str | None = None
+    # False for a step known only from messages or a dataset. Its `span_id` is then made up, though unique
+    # and the same on every reading. `Run.span_of` gives the span that stands for it in a tracing backend.
+    has_span: bool = True
+
+    @classmethod
+    def of_call(cls, call: ToolCall, **place: Any) -> Step:
+        error = as_text(call.result or "error")[:_ERROR_CHARS] if call.error else None
+        return cls("tool", call.name, input=call.arguments, output=call.result, error=error, **place)
+
+
+def made_up_id(*place: object) -> str:
+    """An id in the form of a span's, for a step that has no span."""
+    return hashlib.blake2b(repr(place).encode(), digest_size=8).hexdigest()
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +116,7 @@ class Run:
     # It stopped on purpose before answering: for a person's approval, a handoff, or a client that left.
     paused: bool = False
     # In order of start. Empty for a run that was stored, or written by hand, without one.
+    # The n-th step of kind `tool` is the n-th of `tools`.
     timeline: Sequence[Step] = ()
     available_tools: Sequence[ToolDefinition] = ()
 
@@ -120,6 +137,31 @@ class Run:
         }
         for name, value in normalised.items():
             object.__setattr__(self, name, value)
+        if self.timeline:
+            object.__setattr__(self, "timeline", _with_tool_content(self.timeline, self.tools))
+
+    def known_steps(self) -> Sequence[Step]:
+        """The timeline, or for a run without one, a step for its passages and one for each tool call."""
+        if self.timeline:
+            return self.timeline
+
+        def place(*position: object) -> dict[str, Any]:
+            step_id = made_up_id(self.trace_id, self.span_id, *position)
+            return {"agent": self.agent, "span_id": step_id, "has_span": False}
+
+        steps = [Step.of_call(call, **place("tool", number)) for number, call in enumerate(self.tools)]
+        if self.context:
+            steps.insert(0, Step("retrieval", "context", output=list(self.context), **place("context")))
+        return tuple(steps)
+
+    def span_of(self, step_id: str | None) -> str | None:
+        """The id of the step's own span, or else of the nearest span that holds the step."""
+        steps = {step.span_id: step for step in self.known_steps()}
+        while step_id and (step := steps.pop(step_id, None)):
+            if step.has_span:
+                return step_id
+            step_id = step.parent_id
+        return self.span_id
 
     @property
     def latency_ms(self) -> float | None:
@@ -155,6 +197,25 @@ class Run:
             "timeline": [asdict(step) for step in self.timeline],
             "available_tools": [asdict(tool) for tool in self.available_tools],
         }
+
+    def to_stored(self) -> dict[str, Any]:
+        """`to_json` without a second copy of each tool call in the timeline. It reads back the same."""
+        document = self.to_json()
+        steps = (step for step in document["timeline"] if step["kind"] == "tool")
+        for step, call in zip(steps, self.tools, strict=False):
+            if (step["name"], step["input"], step["output"]) == (call.name, call.arguments, call.result):
+                del step["input"], step["output"]
+        return document
+
+
+def _with_tool_content(steps: Sequence[Step], tools: Sequence[ToolCall]) -> tuple[Step, ...]:
+    """The steps, with what `Run.to_stored` left out of them."""
+    filled, calls = list(steps), iter(tools)
+    for index, step in enumerate(steps):
+        call = next(calls, None) if step.kind == "tool" else None
+        if call and call.name == step.name and step.input is None and step.output is None:
+            filled[index] = replace(step, input=call.arguments, output=call.result)
+    return tuple(filled)
 
 
 def _tool_call(call: ToolCall | Mapping[str, Any] | str) -> ToolCall:

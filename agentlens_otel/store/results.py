@@ -110,7 +110,7 @@ class Results:
                     _optional(run.user_id),
                     awaiting,
                     json.dumps(stored.resource, default=str),
-                    json.dumps(run.to_json(), default=str),
+                    json.dumps(run.to_stored(), default=str),
                     None if stored.attributes is None else json.dumps(stored.attributes, default=str),
                     *stored.kept[:3],
                     int(stored.kept.check_failed),
