@@ -151,5 +151,9 @@ class Redactor:
         return mask
 
 
+def is_pseudonym(identifier: str) -> bool:
+    return bool(re.fullmatch(r"sha256:[0-9a-f]{24}", identifier))
+
+
 def pseudonym(identifier: str) -> str:
     return "sha256:" + hashlib.sha256(identifier.encode(errors="replace")).hexdigest()[:24]

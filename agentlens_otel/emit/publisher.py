@@ -17,13 +17,18 @@ class Publisher:
         self._explain = explain
 
     def result(self, stored: StoredRun, result: EvalResult, start: float, end: float) -> None:
-        if not self._signals:
-            return
-        attributes = records.result_attributes(result, explain=self._explain)
         if "traces" in self._signals:
-            span = records.evaluation_span(stored, result, attributes, start, end)
-            self._outbox.put("traces", [(stored.key[0], span)], end)
-        self.event(stored, names.EVALUATION_EVENT, attributes, end)
+            spans = records.evaluation_spans(stored, result, start, end, explain=self._explain)
+            self._outbox.put("traces", [(stored.key[0], spans)], end)
+        if "logs" in self._signals:
+            attributes = records.result_attributes(result, explain=self._explain)
+            self.event(stored, names.EVALUATION_EVENT, attributes | records.run_attributes(stored.run), end)
+
+    def blame(self, stored: StoredRun, result: EvalResult, now: float) -> None:
+        """Say which step was at fault, for a result that went out before that was known."""
+        if result.blamed_span_id:
+            attributes = records.blame_attributes(result) | records.run_attributes(stored.run)
+            self.event(stored, names.BLAME_EVENT, attributes, now)
 
     def event(
         self, stored: StoredRun, name: str, attributes: Mapping[str, records.Value], now: float

@@ -10,7 +10,9 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from agentlens_otel.emit import names
-from agentlens_otel.model import EvalResult
+from agentlens_otel.emit.steps import step_results
+from agentlens_otel.model import EvalResult, Run
+from agentlens_otel.redaction import is_pseudonym
 from agentlens_otel.store.results import StoredRun
 from agentlens_otel.text import storable
 
@@ -32,7 +34,30 @@ def result_attributes(result: EvalResult, *, explain: bool) -> dict[str, Value]:
             names.JUDGE_MODEL: result.model,
             names.CACHED: result.usage.cached,
             names.PROBABILITY: _score(result.probability),
+            names.RESULT_SCOPE: result.scope,
+            names.CATEGORY: result.category,
+            names.BLAMED_SPAN_ID: result.blamed_span_id,
             **_criterion_scores(names.CRITERION_PREFIX, result),
+        }
+    )
+
+
+def run_attributes(run: Run) -> dict[str, Value]:
+    return _known({names.CONVERSATION_ID: conversation_id(run), names.AGENT_NAME: run.agent})
+
+
+def conversation_id(run: Run) -> str | None:
+    """None if redaction hashed it: a backend would file the trace under a conversation that never was."""
+    return run.session_id if run.session_id and not is_pseudonym(run.session_id) else None
+
+
+def blame_attributes(result: EvalResult) -> dict[str, Value]:
+    return _known(
+        {
+            names.EVALUATION_NAME: result.evaluator,
+            names.EVALUATOR_VERSION: result.version,
+            names.RESULT_SCOPE: result.scope,
+            names.BLAMED_SPAN_ID: result.blamed_span_id,
         }
     )
 
@@ -46,6 +71,9 @@ def top_span_attributes(results: Iterable[EvalResult], *, explain: bool) -> dict
             f"{prefix}.label": result.outcome,
             f"{prefix}.reason": result.reason if explain else None,
             f"{prefix}.version": result.version,
+            f"{prefix}.scope": result.scope,
+            f"{prefix}.category": result.category,
+            f"{prefix}.blamed_span_id": result.blamed_span_id,
             **_criterion_scores(prefix, result),
         }
     return _known(attributes)
@@ -83,33 +111,54 @@ def add_attributes(owner: Any, attributes: Mapping[str, Value]) -> None:
             target.double_value = value
 
 
-def evaluation_span(
-    stored: StoredRun, result: EvalResult, attributes: Mapping[str, Value], start: float, end: float
+def evaluation_spans(
+    stored: StoredRun, result: EvalResult, start: float, end: float, *, explain: bool
 ) -> bytes:
-    """Its id follows from the result, so that a backend can tell a repeat after a crash."""
-    trace_id, span_id = stored.key
-    identity = f"{trace_id}/{span_id}/{result.evaluator}/{result.version}"
-    if result.error:
-        # A verdict may yet replace it, and a backend drops a span whose id it has seen.
-        identity += "/error"
+    """One under the run's top span, and one under each step that was judged.
+
+    Each is an instant at the end of what it is about, because backends end a trace at its latest span.
+    """
+    run, (trace_id, top_id) = stored.run, stored.key
     request = ExportTraceServiceRequest()
     by_resource = request.resource_spans.add()
     add_attributes(by_resource.resource, stored.resource)
     by_scope = by_resource.scope_spans.add()
     by_scope.scope.name = names.SCOPE
-    # Its status stays unset after an error: a judge's failure must not mark the agent's trace as failed.
-    span = by_scope.spans.add(
-        trace_id=bytes.fromhex(trace_id),
-        span_id=hashlib.sha256(identity.encode()).digest()[:8],
-        parent_span_id=bytes.fromhex(span_id),
-        name=f"evaluate {result.evaluator}",
-        kind=Span.SPAN_KIND_INTERNAL,
-        flags=_SAMPLED,
-        start_time_unix_nano=int(start * 1e9),
-        end_time_unix_nano=int(max(start, end) * 1e9),
-    )
-    add_attributes(span, attributes)
+    common = {names.SPAN_KIND: "EVALUATOR", **run_attributes(run)}
+    run_end = run.end_ns or run.start_ns or int(end * 1e9)
+
+    def add(about: str, parent_id: str, one: EvalResult, at: int, extra: Mapping[str, Any]) -> None:
+        # Its status stays unset after an error: a judge's failure must not mark the agent's trace as failed.
+        span = by_scope.spans.add(
+            trace_id=bytes.fromhex(trace_id),
+            span_id=_span_id(about, one),
+            parent_span_id=bytes.fromhex(parent_id),
+            name=f"evaluate {one.evaluator}",
+            kind=Span.SPAN_KIND_INTERNAL,
+            flags=_SAMPLED,
+            start_time_unix_nano=at,
+            end_time_unix_nano=at,
+        )
+        add_attributes(span, result_attributes(one, explain=explain) | common | _known(extra))
+
+    add(f"{trace_id}/{top_id}", top_id, result, run_end, {names.DURATION: float(max(0, end - start))})
+    if judged := step_results(result):
+        steps = {step.span_id: step for step in run.timeline}
+        for each in judged:
+            step = steps.get(each.span_id)
+            extra = {names.STEP_NAME: each.name} | ({names.AGENT_NAME: step.agent} if step else {})
+            at = (step and step.end_ns) or run_end
+            add(f"{trace_id}/{top_id}/{each.key}", each.span_id, each.result, at, extra)
     return request.SerializeToString()
+
+
+def _span_id(about: str, result: EvalResult) -> bytes:
+    """It follows from the result, so that a backend can tell a repeat after a crash."""
+    identity = f"{about}/{result.evaluator}/{result.version}"
+    if result.error:
+        # A verdict may yet replace it, and a backend drops a span whose id it has seen.
+        identity += "/error"
+    return hashlib.sha256(identity.encode()).digest()[:8]
 
 
 def event(stored: StoredRun, name: str, attributes: Mapping[str, Value], now: float) -> bytes:
