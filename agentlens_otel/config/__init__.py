@@ -95,6 +95,7 @@ class AssemblySettings(Section):
     settle: NonNegativeFloat = 10
     gap_timeout: NonNegativeFloat = 60
     orphan_timeout: NonNegativeFloat = 900
+    conversation_idle: NonNegativeFloat = 900
 
 
 class TlsSettings(Section):
@@ -180,6 +181,8 @@ class LimitSettings(Section):
     outbox_mb: PositiveFloat = 1_000
     pending_jobs: PositiveInt = 200_000
     label_values: PositiveInt = 100
+    conversation_turns: PositiveInt = 200
+    conversations_mb: PositiveFloat = 2_000
     check_timeout: PositiveFloat = 10
 
 
@@ -194,6 +197,7 @@ class Config(Section):
     # Specs as written; `evaluators.build_evaluators` checks them. None means the default set.
     evaluators: list[Any] | None = None
     imports: Names = Field(default_factory=list)
+    blame: bool = True
     sampling: SamplingSettings = Field(default_factory=SamplingSettings)
     assembly: AssemblySettings = Field(default_factory=AssemblySettings)
     dimensions: dict[str, str] = Field(

@@ -39,6 +39,7 @@ COUNTERS = {
     "criteria.weighted": "Verdicts on single criteria, each weighted by 1 / its probability",
     "criterion.score.weighted": "Scores on single criteria, each weighted by 1 / its probability",
     "runs": "Runs, by what became of them",
+    "conversations": "Conversations, by what became of them when they were first idle",
     "spans.received": "Spans taken in; a resent span counts once",
     "spans.duplicate": "Spans that had arrived before",
     "spans.late": "Spans that arrived after their run was handled",

@@ -13,7 +13,7 @@ from agentlens_otel.evaluators.checks.check import crashed
 from agentlens_otel.evaluators.guard import Guard
 from agentlens_otel.evaluators.inner_judges import InnerJudges
 from agentlens_otel.evaluators.llm.accounting import Account, Calls, accounting
-from agentlens_otel.model import OVER_BUDGET, Case, EvalResult, Run
+from agentlens_otel.model import OVER_BUDGET, Case, EvalResult, Run, Scope
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.store.cache import JudgeCache
 
@@ -45,6 +45,11 @@ class EvaluatorSet:
         self.all = tuple(evaluators)
         self.checks = [each for each in evaluators if not isinstance(each, Judge)]
         self.judges = {each.name: each for each in evaluators if isinstance(each, Judge)}
+        self._of_scope = {
+            scope: [each for each in self.judges.values() if each.scope == scope]
+            for scope in ("run", "conversation")
+        }
+        self.judges_conversations = bool(self._of_scope["conversation"])
         self.redactor = Redactor(config.redact)
         self._guard = Guard(config.limits.check_timeout)
         self._inner = InnerJudges(config.judge, cache, self.redactor)
@@ -79,6 +84,20 @@ class EvaluatorSet:
             else:
                 one.results.append(self.redactor.result(check.evaluate(run, case)))
         return self._with_judges(one, case)
+
+    def select_for_conversation(self, conversation: Run, *, check_failed: bool) -> Checked:
+        """`check_failed` is whether a check failed on any of its turns."""
+        return self._select_judges("conversation", Checked(conversation, check_failed=check_failed), None)
+
+    async def blame(self, judge: Judge, masked: Run, failed: EvalResult, account: Account) -> str | None:
+        """Raises as `attempt` does. Any other failure blames no step."""
+        try:
+            with self._evaluating(judge, Calls(account)):
+                return await judge.blame(masked, failed)
+        except (JudgeBusyError, JudgeSetupError, StoreError):
+            raise
+        except Exception:
+            return None
 
     async def judge(self, judge: Judge, masked: Run, case: Case | None = None) -> EvalResult:
         """Waits out a busy model a few times. Every failure is an `error` result."""
@@ -120,8 +139,11 @@ class EvaluatorSet:
 
     def _with_judges(self, one: Checked, case: Case | None) -> Checked:
         one.check_failed = any(result.passed is False for result in one.results)
-        if self.judges:
-            chosen = self._select([*self.judges.values()], one, case, one.judge_errors)
+        return self._select_judges("run", one, case)
+
+    def _select_judges(self, scope: Scope, one: Checked, case: Case | None) -> Checked:
+        if judges := self._of_scope[scope]:
+            chosen = self._select(judges, one, case, one.judge_errors)
             one.judges = [self.judges[each.name] for each in chosen]
         return one
 

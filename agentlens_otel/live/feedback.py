@@ -82,11 +82,13 @@ class Complaints:
         feedback: Feedbacks,
         handled_runs: Callable[[str], Sequence[Run]],
         keep: Callable[[Run, float], None],
+        keep_conversation: Callable[[str, float], bool],
         clock: Callable[[], float],
     ) -> None:
         self._feedback = feedback
         self._handled_runs = handled_runs
         self._keep = keep
+        self._keep_conversation = keep_conversation
         self._clock = clock
 
     def step(self) -> None:
@@ -95,7 +97,9 @@ class Complaints:
             runs = self._meant(complaint, now)
             for run in runs:
                 self._keep(run, now)
-            if runs:
+            # An open conversation has its turns for longer than assembly does.
+            is_a_turn = self._keep_conversation(complaint.trace_id, now)
+            if runs or (is_a_turn and now - complaint.at >= _NAMED_RUN_SECONDS):
                 self._feedback.settle(complaint)
 
     def _meant(self, complaint: Feedback, now: float) -> Sequence[Run]:

@@ -12,7 +12,7 @@ from agentlens_otel.reporting.report import build_report
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Draws
 from agentlens_otel.store.ledger import Ledger
-from agentlens_otel.store.rates import Version
+from agentlens_otel.store.rates import Version, versions
 from agentlens_otel.store.store import Store
 from agentlens_otel.store.windows import WEEK, Window
 from agentlens_otel.trust.intervals import Interval
@@ -54,6 +54,20 @@ def register_store_gauges(
     )
     metrics.gauge(
         "agentlens.export.pending", "Export requests in the outbox", lambda: [({}, store.outbox.backlog()[0])]
+    )
+
+    metrics.gauge(
+        "agentlens.conversations.open",
+        "Conversations that are not idle yet",
+        lambda: [({}, store.conversations.usage()[0])],
+    )
+    metrics.gauge(
+        "agentlens.evaluator.info",
+        "1 for each evaluator version, with what its rates are of",
+        lambda: [
+            ({"evaluator": each.evaluator, "version": each.version, "scope": each.scope}, 1)
+            for each in versions(store.db)
+        ],
     )
 
     @lru_cache(maxsize=1)

@@ -4,6 +4,7 @@ import random
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from agentlens_otel.background import Pause
@@ -15,6 +16,7 @@ from agentlens_otel.live.recorder import Recorder, committing
 from agentlens_otel.model import EXPIRED, EvalResult
 from agentlens_otel.store.clock_steps import LONGEST_JOB_WAIT
 from agentlens_otel.store.jobs import Job, JobKind, Lane
+from agentlens_otel.store.rates import versions
 from agentlens_otel.store.results import StoredRun
 from agentlens_otel.store.store import Store
 
@@ -94,17 +96,26 @@ class JobRunner:
         if judge is None or judge.version != job.version:
             # The configuration has changed since the job was taken.
             return 0
-        stored = self._store.results.run((job.trace_id, job.span_id))
+        stored = self._store.results.stored_subject((job.trace_id, job.span_id), judge.scope)
         if stored is None:
             self._finish(policy, job, None, None, start)
             return None
         if interpreter_is_exiting():
             return _SETUP_RETRY_SECONDS
-        budget = policy.sampler.budget if job.kind == "live" else None
+        budget = policy.sampler.budget if job.kind != "rejudge" else None
         account = LiveAccount(
-            self._store, self._monitor, self._clock, budget, judge.name, judge.model_name, has_reserved=True
+            self._store,
+            self._monitor,
+            self._clock,
+            budget,
+            judge.name,
+            judge.model_name,
+            has_reserved=job.is_awaited,
         )
         try:
+            if job.kind == "blame":
+                await self._blame(policy, job, judge, stored, account)
+                return None
             result = await policy.evaluators.attempt(judge, stored.run, account)
         except OverBudgetError:
             # Money comes back as other calls end, and at midnight.
@@ -126,6 +137,22 @@ class JobRunner:
         self._finish(policy, job, stored, result, start)
         return None
 
+    async def _blame(
+        self, policy: Policy, job: Job, judge: Judge, stored: StoredRun, account: LiveAccount
+    ) -> None:
+        results = self._store.results.of_run(stored.key)
+        failed = next((each for each in results if (each.evaluator, each.version) == job.key[2:]), None)
+        span_id = None
+        # The verdict stands without it, so it does not wait for money.
+        with suppress(OverBudgetError):
+            if failed and policy.config.blame:
+                span_id = await policy.evaluators.blame(judge, stored.run, failed, account)
+        with self._store.db.transaction():
+            if self._store.jobs.finish(job) and failed and span_id:
+                self._recorder.blame(stored, replace(failed, blamed_span_id=span_id), self._clock())
+        self._progress.set()
+        self._on_result()
+
     def _back_off(self, job: Job, judge: Judge, error: JudgeBusyError) -> float:
         model, now = judge.model_name, self._clock()
         asked = min(error.retry_after or 0, LONGEST_JOB_WAIT)
@@ -145,10 +172,15 @@ class JobRunner:
         policy, now = self._policy(), self._clock()
         max_age = policy.config.judge.max_age
         jobs = self._store.jobs.older_than(now - max_age, _EXPIRED_AT_ONCE)
+        scopes = {each[:2]: each.scope for each in versions(self._store.db)} if jobs else {}
         for job in jobs:
             message = f"no verdict within judge.max_age ({max_age:g} s), after {job.attempts} attempts"
-            result = replace(EvalResult.errored(job.evaluator, EXPIRED, message), version=job.version)
-            self._finish(policy, job, self._store.results.run((job.trace_id, job.span_id)), result, now)
+            scope = scopes.get(job.key[2:], "run")
+            result = replace(
+                EvalResult.errored(job.evaluator, EXPIRED, message), version=job.version, scope=scope
+            )
+            stored = self._store.results.run((job.trace_id, job.span_id))
+            self._finish(policy, job, stored, result if job.is_awaited else None, now)
         return len(jobs) == _EXPIRED_AT_ONCE
 
     def _finish(

@@ -44,12 +44,15 @@ class Handover:
         judges = [judge for judge in policy.evaluators.judges.values() if judge.model_name]
         self._announce(judges, now)
         for judge in judges:
-            for version, is_older in self._running.abandoned(judge.name, judge.version, now):
+            for version, is_older, scope in self._running.abandoned(judge.name, judge.version, now):
                 if is_older or self._owns_names:
                     until = 2.0**40 if is_older else self._since[judge.name, judge.version]
                     jobs = self._store.jobs.in_lane(Lane(judge.name, version), _AT_ONCE, created_by=until)
-                    self._take_over(policy, judge, jobs, now)
+                    self._take_over(judge, jobs, scope == judge.scope, now)
                     moved |= bool(jobs)
+                    # Only the version that gave a verdict can say which step it blames.
+                    for job in self._store.jobs.in_lane(Lane(judge.name, version, "blame"), _AT_ONCE):
+                        self._store.jobs.finish(job)
         return moved
 
     def leave(self) -> None:
@@ -64,26 +67,26 @@ class Handover:
                 self._running.announce(since, now)
             self._since, self._announced = since, now
 
-    def _take_over(self, policy: Policy, judge: Judge, jobs: Sequence[Job], now: float) -> None:
+    def _take_over(self, judge: Judge, jobs: Sequence[Job], same_scope: bool, now: float) -> None:
         store = self._store
         for job in jobs:
-            stored = store.results.run((job.trace_id, job.span_id))
+            stored = (
+                store.results.stored_subject((job.trace_id, job.span_id), judge.scope) if same_scope else None
+            )
             applies = stored and applies_to_stored(judge, stored, judged_before=True)
             new = replace(job, version=judge.version, attempts=0)
             with committing() as after, store.db.transaction():
-                if not store.jobs.finish(job):
-                    continue
                 if applies and not store.jobs.holds(new):
-                    store.jobs.put([new])
-                    continue
-                policy.sampler.budget.release(job.reserved_usd, None, now)
-                store.results.change_awaiting((job.trace_id, job.span_id), -1)
-                if stored and not applies:
+                    if store.jobs.finish(job):
+                        store.jobs.put([new])
+                elif store.cancel(job, now) and stored and not applies:
                     sums = HourlySums()
                     left_out = Counter([(stored.slice, judge.name, judge.version)])
                     self._recorder.count_left_out(left_out, sums, stored.at, after)
                     sums.write(store.db)
-        if jobs:
+        if jobs and same_scope:
             since = Window(min(job.created for job in jobs))
-            inherit_gaps(store.db, judge.name, judge.version, since, has_when=judge.when is not None)
+            inherit_gaps(
+                store.db, judge.name, judge.version, since, judge.scope, has_when=judge.when is not None
+            )
             store.jobs.wake()

@@ -24,6 +24,7 @@ from agentlens_otel.errors import StoreError
 from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.live.account import LiveAccount
 from agentlens_otel.live.admission import Admission
+from agentlens_otel.live.conversations import ConversationTracker
 from agentlens_otel.live.deciding import Decided, decide
 from agentlens_otel.live.exports import Exports
 from agentlens_otel.live.feedback import Complaints
@@ -33,6 +34,7 @@ from agentlens_otel.live.handover import Handover
 from agentlens_otel.live.policy import build_policy
 from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.reload import Reloader
+from agentlens_otel.live.scheduling import Scheduler
 from agentlens_otel.live.upkeep import Upkeep
 from agentlens_otel.model import Run
 from agentlens_otel.store.feedback import Feedbacks
@@ -78,7 +80,11 @@ class Pipeline:
         publisher = Publisher(store.outbox, senders.keys() - {"metrics"}, explain=config.export.explanations)
         self._recorder = recorder = Recorder(store, publisher, monitor)
         self._upkeep = upkeep = Upkeep(store, self.exports.outboxes, monitor, clock)
-        self._admission = Admission(store, recorder, monitor, self.reader.capture_hint, upkeep.job_limit)
+        scheduler = Scheduler(store, recorder, monitor, upkeep.job_limit)
+        self._conversations = ConversationTracker(store, scheduler, recorder, monitor)
+        self._admission = Admission(
+            store, recorder, monitor, self.reader.capture_hint, scheduler, self._conversations
+        )
         self._jobs = JobRunner(
             lambda: self._policy, kinds, store, recorder, monitor, clock, self.exports.wake
         )
@@ -86,8 +92,12 @@ class Pipeline:
         self._stop_judging = threading.Event()
         self._judging: threading.Thread | None = None
         self._upkeeping = self.loop("upkeep", self._each_second, 1)
-        self._retention = self.loop("retention", lambda: upkeep.keep_within_limits(self._policy), 30)
+        self._retention = self.loop("retention", self._keep_within_limits, 30)
+        self._closing = self.loop(
+            "conversations", lambda: self._conversations.close_idle(self._policy, clock()), 1
+        )
         self._loops = [
+            self._closing,
             self._upkeeping,
             self._retention,
             self.loop("model check", self._check_models, 6 * 3600),
@@ -143,7 +153,11 @@ class Pipeline:
                 self._admission.keep_outside_rates(one, now)
 
         return self.loop(
-            "feedback", Complaints(Feedbacks(self._store.db), handled_runs, keep, self._clock).step, 1
+            "feedback",
+            Complaints(
+                Feedbacks(self._store.db), handled_runs, keep, self._conversations.complain, self._clock
+            ).step,
+            1,
         )
 
     @property
@@ -190,8 +204,20 @@ class Pipeline:
         """Wait for a round of upkeep: handing jobs over, ending old ones, and retention."""
         return self._upkeeping.catch_up(deadline) and self._retention.catch_up(deadline)
 
+    def close_idle_conversations(self, deadline: float) -> bool:
+        return self._closing.catch_up(deadline)
+
+    def flush_conversations(self) -> list[RunKey]:
+        """Judge this process's conversations as they stand. Gives the last runs of those that are kept."""
+        return self._conversations.flush(self._policy, self._clock())
+
+    def _keep_within_limits(self) -> bool:
+        self._conversations.keep_within_limits(self._policy, self._clock())
+        return self._upkeep.keep_within_limits(self._policy)
+
     def _check_models(self) -> None:
         self._upkeep.check_models(self._policy)
+        self._upkeep.tell_of_upgrade(self._policy)
 
     def _each_second(self) -> bool:
         self._upkeep.each_second(self._policy)

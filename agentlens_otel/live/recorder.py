@@ -42,7 +42,9 @@ class Recorder:
     def versions(self, evaluators: Iterable[Evaluator], now: float) -> None:
         for each in evaluators:
             is_judge, model = (True, each.model_name) if isinstance(each, Judge) else (False, None)
-            self._store.results.add_version(each.name, each.version, is_judge=is_judge, model=model, now=now)
+            self._store.results.add_version(
+                each.name, each.version, is_judge=is_judge, model=model, now=now, scope=each.scope
+            )
 
     def keep_checks(self, stored: StoredRun, results: Sequence[EvalResult], now: float) -> None:
         """Store and export the checks of a kept run. `count_checks` counts those of every run."""
@@ -91,16 +93,27 @@ class Recorder:
         """A judge's result, with when it was begun and ended. False if the run already had it."""
         now, judge = times[1], policy.evaluators.judges.get(job.evaluator)
         model = judge.model_name if judge and judge.version == result.version else None
-        self._store.results.add_version(result.evaluator, result.version, is_judge=True, model=model, now=now)
+        self._store.results.add_version(
+            result.evaluator, result.version, is_judge=True, model=model, now=now, scope=result.scope
+        )
+        is_repeat = result.scope == "conversation" and self._store.conversations.was_judged(
+            stored.key, result.evaluator, result.version
+        )
         kept = self._store.results.add_verdict(stored, replace(result, probability=job.probability), now)
         if kept is None:
             return False
         self._publisher.result(stored, kept, *times)
+        if job.kind == "live" and judge and _needs_blame(policy, judge, stored, kept):
+            self._store.jobs.put([Job(*job.key, None, 0, now, kind="blame")])
         if not job.probability:
             return True
         if job.kind == "rejudge":
             # Counters, bets and the day's spot check are about the present, and this run is in the past.
             policy.alarms.note_history(stored, kept)
+            return True
+        policy.spot_check.consider(stored, kept, now)
+        if is_repeat:
+            # Counters and bets cannot take the first verdict back, so they keep it.
             return True
         after.append(
             partial(
@@ -111,10 +124,14 @@ class Recorder:
                 weight=1 / job.probability,
             )
         )
-        policy.spot_check.consider(stored, kept, now)
         # The queue thins all runs alike, so among those that are judged it changes no run's weight.
         self._observe(policy, stored, replace(kept, probability=job.probability / job.queue_share), now)
         return True
+
+    def blame(self, stored: StoredRun, result: EvalResult, now: float) -> None:
+        """The step at fault, found after the result was recorded."""
+        self._store.results.blame(stored.key, result)
+        self._publisher.blame(stored, result, now)
 
     def _observe(self, policy: Policy, stored: StoredRun, result: EvalResult, now: float) -> None:
         if alarm := policy.alarms.observe(stored, result, now):
@@ -127,3 +144,8 @@ class Recorder:
                 f"alarm.{alarm.evaluator}",
                 f"the pass rate of {alarm.evaluator} has fallen below {alarm.floor:.0%}; see `report`",
             )
+
+
+def _needs_blame(policy: Policy, judge: Judge, stored: StoredRun, result: EvalResult) -> bool:
+    is_unexplained = result.passed is False and not result.blamed_span_id
+    return policy.config.blame and is_unexplained and not judge.runs_user_code and bool(stored.run.timeline)

@@ -53,12 +53,17 @@ class Rejudging:
         self._lane = Lane(judge.name, judge.version, "rejudge")
         self.warnings: list[str] = []
         self._window = self._fair_part(window)
-        found = sample.unjudged_runs(store.db, judge.name, judge.version, self._window)
+        found = sample.unjudged_runs(store.db, judge.name, judge.version, self._window, judge.scope)
         # In random order, so that what has been judged so far is a fair sample.
         self._due = sorted(
             (each for each in found if self._applies(each.key, each.judged_before)),
             key=lambda each: queue_place(each.key),
         )
+        if judge.scope == "conversation" and not store.conversations.any_kept():
+            self.warnings.append(
+                f"{judge.name}: no whole conversation is stored. They are kept only while a judge of "
+                "conversations is running; `import` can bring in past traces."
+            )
         self._passed_over = len(found) - len(self._due)
         if self._passed_over:
             share = f"{self._passed_over:,} of the {len(found):,} stored runs"
@@ -69,7 +74,7 @@ class Rejudging:
     def _fair_part(self, window: Window) -> Window:
         db, results = self._store.db, self._store.results
         window = sample.complete_part(db, window)
-        for key in sample.runs_of_unknown_chance(db, window):
+        for key in sample.runs_of_unknown_chance(db, window) if self._judge.scope == "run" else ():
             if self._applies(key) and (stored := results.run(key)):
                 self.warnings.append(
                     f"{self._judge.name}: runs up to "
@@ -83,19 +88,19 @@ class Rejudging:
     def _applies(self, key: RunKey, judged_before: bool = False) -> bool:
         if self._judge.when is None and not self._judge.runs_user_code:
             return True
-        stored = self._store.results.run(key)
+        stored = self._store.results.stored_subject(key, self._judge.scope)
         return bool(stored and applies_to_stored(self._judge, stored, judged_before=judged_before))
 
     def cost(self) -> Cost:
-        runs = map(self._store.results.run, self._keys)
-        return estimate(self._judge, (Subject(stored.run) for stored in runs if stored))
+        runs = (self._store.results.subject(key, self._judge.scope) for key in self._keys)
+        return estimate(self._judge, (Subject(run) for run in runs if run))
 
     def queue(self, now: float) -> None:
         """In one transaction, so that the rate always knows how much is still to come."""
         store, judge = self._store, self._judge
         with store.db.transaction():
             store.results.add_version(
-                judge.name, judge.version, is_judge=True, model=judge.model_name, now=now
+                judge.name, judge.version, is_judge=True, model=judge.model_name, now=now, scope=judge.scope
             )
             for place, (key, probability, _) in enumerate(self._due):
                 job = Job(
@@ -108,13 +113,19 @@ class Rejudging:
                     kind="rejudge",
                 )
                 # A thumbs-down may have queued it outside the rates.
-                replaced = store.jobs.withdraw(job)
-                store.ledger.book(now, reserved=-replaced.reserved_usd if replaced else 0)
-                if replaced or store.results.change_awaiting(key, 1):
+                for queued in store.jobs.of_runs([key]):
+                    if queued.key == job.key:
+                        store.cancel(queued, now)
+                if store.results.change_awaiting(key, 1):
                     store.jobs.put([job])
             if self._due:
                 sample.inherit_gaps(
-                    store.db, judge.name, judge.version, self._window, has_when=judge.when is not None
+                    store.db,
+                    judge.name,
+                    judge.version,
+                    self._window,
+                    judge.scope,
+                    has_when=judge.when is not None,
                 )
 
     def waiting(self) -> int:
@@ -154,8 +165,8 @@ class Rejudging:
         store = self._store
         for jobs in chunks(store.jobs.in_lane(self._lane, _ALL)):
             with store.db.transaction():
-                for job in filter(store.jobs.finish, jobs):
-                    store.results.change_awaiting((job.trace_id, job.span_id), -1)
+                for job in jobs:
+                    store.cancel(job, job.created)
 
 
 def see_through(work: Sequence[Rejudging], pipeline: Pipeline, now: float) -> Generator[int, None, None]:

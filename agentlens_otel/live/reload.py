@@ -13,7 +13,8 @@ log = logging.getLogger("agentlens_otel")
 
 # Ports, connections and buffers are set up from these at the start.
 NEED_RESTART = (
-    *("store", "spool", "tls", "export", "assembly", "fields", "judge.concurrency"),
+    *("store", "spool", "tls", "export", "fields", "judge.concurrency"),
+    *(f"assembly.{key}" for key in ("settle", "gap_timeout", "orphan_timeout")),
     *(f"limits.{key}" for key in ("request_mb", "trace_spans", "trace_mb", "open_traces", "spool_mb")),
     *("limits.outbox_mb", "limits.label_values"),
 )

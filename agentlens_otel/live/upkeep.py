@@ -69,3 +69,15 @@ class Upkeep:
                 self._monitor.notice(kind, problem)
             elif judges:
                 self._monitor.clear(kind)
+
+    def tell_of_upgrade(self, policy: Policy) -> None:
+        """Once for a store whose judges were those of an earlier release."""
+        if policy.evaluators.judges and self._store.health.is_untold("upgrade"):
+            self._monitor.notice(
+                "upgrade",
+                "the judges' prompts have changed with this release, so each has a new version and its rate "
+                "starts afresh; `agentlens-otel rejudge` gives it the past runs. Some model calls are new: "
+                "`task_completion` is a default judge (list `evaluators` to do without it), a judge is asked "
+                "which step was at fault after each failure (`blame: false`), and failures are sorted into "
+                "problems (`problems: false`)",
+            )

@@ -196,7 +196,7 @@ class InProcess:
         awaiting = self.store.results.awaiting(trace_id for trace_id, _ in kept)
         return sum(1 for key, jobs in awaiting.items() if jobs and key in kept)
 
-    def flush(self, deadline: float, verdicts_by: float) -> bool:
+    def flush(self, deadline: float, verdicts_by: float, *, is_final: bool = False) -> bool:
         """Times are on the monotonic clock."""
         self._flushes += 1
         try:
@@ -204,7 +204,12 @@ class InProcess:
         finally:
             self._flushes -= 1
         try:
-            while (unjudged := self._unjudged()) and time.monotonic() < verdicts_by:
+            # At shutdown they stay open, as their next turn may reach another process.
+            if not is_final:
+                self.kept += self.pipeline.flush_conversations()
+            while (
+                unjudged := len(self.store.jobs.of_runs(self.kept.copy()))
+            ) and time.monotonic() < verdicts_by:
                 if self.pipeline.is_stuck:
                     break
                 self.pipeline.wait_for_result(min(0.5, verdicts_by - time.monotonic()))
@@ -216,7 +221,7 @@ class InProcess:
     def stop(self, deadline: float) -> None:
         # At exit no judge call can be made, so there is nothing to wait for.
         patience = 0 if interpreter_is_exiting() else (deadline - time.monotonic()) * 0.6
-        self.flush(time.monotonic() + max(patience, 1.5), time.monotonic() + patience)
+        self.flush(time.monotonic() + max(patience, 1.5), time.monotonic() + patience, is_final=True)
         self._complaints.stop(deadline - 1)
         self._assembly.stop(deadline - 1)
         self.pipeline.stop_judging(deadline - 0.5)

@@ -30,6 +30,7 @@ def watch(
     settings = read_config(config)
     settings = settings.model_copy(
         update={
+            "blame": False,
             "sampling": SamplingSettings(rate=1),
             "judge": settings.judge.model_copy(update={"model": model or settings.judge.model}),
         }
@@ -57,7 +58,7 @@ def watch(
 
 def _report(processor: JudgeSpanProcessor, results: list[EvalResult]) -> None:
     engine, rows = processor._engine, []
-    for key in engine.kept if engine else ():
+    for key in dict.fromkeys(engine.kept) if engine else ():
         assert engine is not None
         stored = engine.store.results.run(key)
         request = one_line(stored.run.input or "(no request recorded)", 60) if stored else ""

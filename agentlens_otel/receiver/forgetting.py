@@ -15,7 +15,14 @@ from agentlens_otel.redaction import pseudonym
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.erasure import Subject, end_jobs, erase_runs, erase_traces, runs_about
+from agentlens_otel.store.erasure import (
+    Subject,
+    end_jobs,
+    erase_runs,
+    erase_traces,
+    open_turns_about,
+    runs_about,
+)
 from agentlens_otel.store.forgotten import Forgotten
 from agentlens_otel.store.raw_requests import cut_mixed_requests, raw_requests
 from agentlens_otel.store.search import SearchIndex
@@ -87,6 +94,7 @@ class _Eraser:
         for db in self._databases:
             rows = erase_traces(db, self._traces)
             counts["spooled_traces"] += rows["spool_traces"]
+            counts["open_turns"] += rows["open_turns"]
             counts["feedback"] += rows["feedback"]
             counts["unsent_requests"] += rows["outbox"] + rows["spool_held"]
             counts["unsent_requests"] += cut_mixed_requests(db, partial(self._search.without, self._traces))
@@ -100,6 +108,7 @@ class _Eraser:
     def _traces_without_a_run(self) -> set[str]:
         found = set[str]()
         for db in self._databases if self._subject != "trace_id" else ():
+            found |= open_turns_about(db, self._subject, self._values)
             found |= JudgeCache(db).traces_about(self._subject, self._values)
             for request in raw_requests(db):
                 found.update(self._search.traces_in(request.signal, request.body))

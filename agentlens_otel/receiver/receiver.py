@@ -98,7 +98,11 @@ class Receiver:
 
     def catch_up(self, deadline: float) -> bool:
         """Wait until all that is due now is assembled. The deadline is on the monotonic clock."""
-        return self._assembly.catch_up(deadline) and self._complaints.catch_up(deadline)
+        return (
+            self._assembly.catch_up(deadline)
+            and self._complaints.catch_up(deadline)
+            and self.pipeline.close_idle_conversations(deadline)
+        )
 
     def stop(self, deadline: float) -> None:
         """Open traces and unfinished jobs stay in the store for the next start. Held spans leave now."""

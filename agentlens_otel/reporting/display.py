@@ -94,7 +94,7 @@ def _cells(figures: Figures) -> list[str]:
 
 def _headline(report: VersionReport) -> str:
     figures = report.overall
-    basis = f"of {report.population}, from {figures.judged:,} judged runs"
+    basis = f"of {report.population}, from {figures.judged:,} judged {report.version.scope}s"
     if figures.corrected_rate:
         return f"True pass rate {rate_text(figures.corrected_rate)} {basis} and {figures.labelled:,} labels."
     if figures.judge_rate:

@@ -39,7 +39,11 @@ class VersionReport:
     @property
     def population(self) -> str:
         """Which runs the rates are a share of. A check counts runs as they come, unweighted."""
-        return "runs received" if self.coverage.upstream_unknown or not self.version.is_judge else "all runs"
+        unit, is_received = (
+            f"{self.version.scope}s",
+            self.coverage.upstream_unknown or not self.version.is_judge,
+        )
+        return f"{unit} received" if is_received else f"all {unit}"
 
     def to_json(self) -> dict[str, Any]:
         is_judge = self.version.is_judge
@@ -47,6 +51,7 @@ class VersionReport:
             "evaluator": self.version.evaluator,
             "version": self.version.version,
             "kind": "judge" if is_judge else "check",
+            "scope": self.version.scope,
             "model": self.version.model,
             **self.overall.to_json(is_judge=is_judge),
             "of": self.population,

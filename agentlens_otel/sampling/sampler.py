@@ -28,6 +28,11 @@ class Candidate:
     check_failed: bool = False
     # The names of the judges that apply to it.
     judges: Sequence[str] = ()
+    # The rest is for a conversation: the name that gives its random number, its turns' highest
+    # probability, and the chance that it had before it resumed, which it keeps.
+    name: str | None = None
+    wanted: float | None = None
+    earlier_chance: float = 0
 
 
 class JobCost(NamedTuple):
@@ -86,7 +91,7 @@ class Sampler:
         for candidate, p in zip(candidates, wanted, strict=True):
             if not (candidate.judges and p):
                 choice = self._choose(candidate, p, p)
-            elif not queue_share:
+            elif not (queue_share or candidate.earlier_chance):
                 choice = Choice("shed", 0.0, p, queue_share=0)
             else:
                 choice = self._choose(candidate, p, self._floored(p * budget_share), queue_share)
@@ -119,6 +124,8 @@ class Sampler:
         ]
 
     def _fixed_rate(self, candidate: Candidate) -> float | None:
+        if candidate.wanted is not None:
+            return candidate.wanted
         for rule in self._settings.rules:
             if rule.when.matches(candidate.run, check_failed=candidate.check_failed):
                 return rule.rate
@@ -131,8 +138,9 @@ class Sampler:
     def _choose(
         self, candidate: Candidate, wanted: float, affordable: float, queue_share: float = 1
     ) -> Choice:
-        run, probability = candidate.run, affordable * queue_share
-        number = uniform(self._settings.salt, run.trace_id or "", run.span_id or "")
+        run, probability = candidate.run, max(affordable * queue_share, candidate.earlier_chance)
+        ids = (candidate.name, "") if candidate.name else (run.trace_id or "", run.span_id or "")
+        number = uniform(self._settings.salt, *ids)
         if number < probability:
             return Choice(run.unjudgeable or "sampled", probability, wanted, True, (), queue_share)
         decision: Decision = "over_budget" if affordable <= number < wanted else "unsampled"

@@ -5,9 +5,18 @@ A test fails for a table that is missing, and for one of `CONTENT_TABLES` that `
 
 # Their rows have the `trace_id` and `span_id` of a run, and go with it, on request and by retention.
 # Runs come first: that waits for a verdict that is being stored, which then goes with the rest.
-RUN_TABLES = ("runs", "results", "run_marks", "labels", "draws", "run_cases")
+RUN_TABLES = (
+    "runs",
+    "results",
+    "run_marks",
+    "labels",
+    "draws",
+    "run_cases",
+    "kept_turns",
+    "kept_conversations",
+)
 # Their rows have a `trace_id`, may exist without a stored run, and go when the trace is forgotten.
-TRACE_TABLES = ("spool_traces", "spool_parts", "spool_held", "outbox", "feedback")
+TRACE_TABLES = ("spool_traces", "spool_parts", "spool_held", "outbox", "feedback", "open_turns")
 CONTENT_TABLES = (
     *RUN_TABLES,
     *TRACE_TABLES,
@@ -39,6 +48,7 @@ TABLES_WITHOUT_CONTENT = (
     "migrations",
     "store_name",
     # Hashes
+    "conversations",
     "copied_rows",
     "forgotten",
     # Its jobs have no arguments.

@@ -26,6 +26,12 @@ def runs_about(db: Database, subject: Subject, values: Sequence[str]) -> list[Ru
     return db.query(f"SELECT trace_id, span_id FROM runs WHERE {subject} IN ({marks(values)})", values)
 
 
+def open_turns_about(db: Database, subject: Subject, values: Sequence[str]) -> set[str]:
+    """Their trace ids."""
+    rows = db.query(f"SELECT trace_id FROM open_turns WHERE {subject} IN ({marks(values)})", values)
+    return {trace_id for (trace_id,) in rows}
+
+
 def erase_traces(db: Database, trace_ids: Collection[str]) -> dict[str, int]:
     """Gives the number of rows that went from each table. Stored runs are left to `erase_runs`."""
     erased = dict.fromkeys(TRACE_TABLES, 0)
@@ -45,7 +51,5 @@ def end_jobs(store: Store, trace_ids: Collection[str], now: float) -> int:
             some,
         ):
             with store.db.transaction():
-                if store.jobs.finish(job := Job(*row)):
-                    store.ledger.book(now, reserved=-job.reserved_usd)
-                    ended += 1
+                ended += store.cancel(Job(*row), now)
     return ended

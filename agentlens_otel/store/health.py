@@ -47,3 +47,7 @@ class Health:
                 self._db.query("SELECT kind, at, message FROM notices WHERE message <> '' ORDER BY at DESC"),
             )
         )
+
+    def is_untold(self, kind: str) -> bool:
+        """Whether a migration has left a notice for the next start to fill in."""
+        return bool(self._db.query("SELECT 1 FROM notices WHERE kind = ? AND at = 0", [kind]))

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from agentlens_otel.model import EXPIRED, OVER_BUDGET, EvalResult, Outcome
+from agentlens_otel.model import EXPIRED, OVER_BUDGET, EvalResult, Outcome, Scope
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.slices import Slice
 
@@ -15,10 +15,12 @@ from agentlens_otel.store.slices import Slice
 #   waiting     their jobs are in the queue. These are never stored, but read from there.
 Gap = Literal["left_out", "no_chance", "unreached", "thinned", "waiting"]
 
-# Stands for the evaluator and version in rows about the sample itself, which any later judge inherits.
-THE_SAMPLE = ("", "")
-
 HOURLY_KEY = "hour, evaluator, version, service, agent, dimensions, outcome"
+
+
+def the_sample(scope: Scope) -> tuple[str, str]:
+    """Stands for the evaluator and version in rows about the sample itself, which a later judge inherits."""
+    return "", scope
 
 
 class HourlySums:

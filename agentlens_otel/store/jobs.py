@@ -5,13 +5,13 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from agentlens_otel.errors import StoreError
-from agentlens_otel.store.database import Database, marks
+from agentlens_otel.store.database import Database, chunks, marks
 
 log = logging.getLogger(__name__)
 LEASE_SECONDS = 10.0
@@ -26,8 +26,9 @@ COLUMNS = (
 
 
 # A `rejudge` job was asked for by a person: it is outside the budget and the limit on the queue.
-JobKind = Literal["live", "rejudge"]
-JOB_KINDS: tuple[JobKind, ...] = ("live", "rejudge")
+# A `blame` job follows a failure, and asks which step was at fault.
+JobKind = Literal["live", "rejudge", "blame"]
+JOB_KINDS: tuple[JobKind, ...] = ("live", "rejudge", "blame")
 
 
 class Lane(NamedTuple):
@@ -53,6 +54,11 @@ class Job:
     kind: JobKind = "live"
     # The factor by which a filling queue lowered `probability`.
     queue_share: float = 1.0
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether it gives a result, and so counts in its run's `awaiting`."""
+        return self.kind in ("live", "rejudge")
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -98,10 +104,14 @@ class JobQueue(ABC):
     def postpone(self, jobs: Sequence[Job], seconds: float, *, attempts: int = 0) -> None:
         """Give jobs back, to be taken after this long."""
 
-    def withdraw(self, job: Job) -> Job | None:
-        """End the queued job with this one's key, and give it."""
-        queued = [Job(*row) for row in self._db.query(f"SELECT {COLUMNS} FROM jobs WHERE {OF_JOB}", job.key)]
-        return next(filter(self.finish, queued), None)
+    def of_runs(self, keys: Iterable[tuple[str, str]]) -> list[Job]:
+        wanted = set(keys)
+        jobs = (
+            Job(*row)
+            for some in chunks([*{trace_id for trace_id, _ in wanted}])
+            for row in self._db.query(f"SELECT {COLUMNS} FROM jobs WHERE trace_id IN ({marks(some)})", some)
+        )
+        return [job for job in jobs if (job.trace_id, job.span_id) in wanted]
 
     def holds(self, job: Job) -> bool:
         return bool(self._db.query(f"SELECT 1 FROM jobs WHERE {OF_JOB}", job.key))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from agentlens_otel.model import Scope
 from agentlens_otel.store.database import Database, Row, marks
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import HOUR, Window
@@ -19,6 +20,7 @@ class Version(NamedTuple):
     is_judge: bool
     model: str | None
     first_seen: float
+    scope: Scope = "run"
 
 
 class Sums(NamedTuple):
@@ -54,10 +56,10 @@ class DrawnLabel(NamedTuple):
 def versions(db: Database) -> list[Version]:
     """By evaluator, newest first."""
     rows = db.query(
-        "SELECT evaluator, version, is_judge, model, first_seen FROM versions"
+        "SELECT evaluator, version, is_judge, model, first_seen, scope FROM versions"
         " ORDER BY evaluator, first_seen DESC, version"
     )
-    return [Version(name, version, bool(judge), model, seen) for name, version, judge, model, seen in rows]
+    return [Version(name, version, bool(judge), *rest) for name, version, judge, *rest in rows]
 
 
 def latest_verdict_time(db: Database, version: Version) -> float:

@@ -5,28 +5,35 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from agentlens_otel.model import EvalResult, Run
+from agentlens_otel.model import Conversation, EvalResult, Message, Run, Scope
+from agentlens_otel.model.conversation import exchanges
 from agentlens_otel.store.database import Database, Row, chunks, marks
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.text import storable
 
 RunKey = tuple[str, str]
+KeptFor = Literal["sampled", "check_failed", "feedback", "offline", "conversation"]
 RUN_COLUMNS = (
     "document, at, service, agent, dimensions, resource, attributes, kept_for, kept_probability,"
     " sample_probability, check_failed"
 )
+# The same of a turn that is not kept yet.
+OPEN_TURN_COLUMNS = (
+    "document, at, service, agent, dimensions, resource, attributes, NULL, NULL, NULL, check_failed"
+)
+_HISTORY_TURNS = 50
 _OF_RESULT = "trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
 RESULT_COLUMNS = (
     "trace_id, span_id, evaluator, version, outcome, score, probability, cost_usd, model, case_id, reason,"
-    " details, prompt"
+    " details, prompt, scope, category, blamed_span_id"
 )
 
 
 class Kept(NamedTuple):
     """Why a run is in the store, and what chances it had. None where that is unknown or not a chance."""
 
-    reason: Literal["sampled", "check_failed", "feedback", "offline"] | None = None
+    reason: KeptFor | None = None
     probability: float | None = None
     # Of being sampled for the judges, if it was.
     sample_probability: float | None = None
@@ -49,6 +56,25 @@ class StoredRun:
     def key(self) -> RunKey:
         return self.run.trace_id or "", self.run.span_id or ""
 
+    @property
+    def order(self) -> tuple[int, RunKey]:
+        """Its place among the turns of a conversation, which goes by its own time."""
+        return self.run.start_ns or 0, self.key
+
+
+def as_conversation(turns: Sequence[StoredRun], *, partial: bool) -> StoredRun:
+    """The last turn, with the whole conversation in place of its run."""
+    ordered = sorted(turns, key=lambda stored: stored.order)
+    last = ordered[-1]
+    attributes = {key: value for stored in ordered for key, value in (stored.attributes or {}).items()}
+    conversation = Conversation.of((stored.run for stored in ordered), partial=partial)
+    return replace(
+        last,
+        run=replace(conversation, attributes={**last.resource, **attributes}),
+        kept=last.kept._replace(check_failed=any(stored.kept.check_failed for stored in ordered)),
+        attributes=attributes,
+    )
+
 
 def run_from_row(row: Row) -> StoredRun:
     """Reads the columns of RUN_COLUMNS."""
@@ -68,11 +94,11 @@ def run_from_row(row: Row) -> StoredRun:
 def result_from_row(row: Row) -> EvalResult:
     """Reads the columns of RESULT_COLUMNS."""
     trace_id, span_id, evaluator, version, outcome, score, probability, cost, model, case_id, *texts = row
-    reason, details, prompt = texts
+    reason, details, prompt, scope, category, blamed = texts
     passed = {"pass": True, "fail": False}.get(outcome)
     return EvalResult(
         evaluator, score, passed, reason, json.loads(details), version, model, probability, cost,
-        trace_id, span_id, case_id, prompt,
+        trace_id, span_id, case_id, prompt, scope=scope, category=category, blamed_span_id=blamed,
     )  # fmt: skip
 
 
@@ -87,11 +113,19 @@ class Results:
         self._db = db
 
     def add_version(
-        self, evaluator: str, version: str, *, is_judge: bool, model: str | None, now: float
+        self,
+        evaluator: str,
+        version: str,
+        *,
+        is_judge: bool,
+        model: str | None,
+        now: float,
+        scope: Scope = "run",
     ) -> None:
         self._db.execute(
-            "INSERT INTO versions VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            [evaluator, version, int(is_judge), model, now],
+            "INSERT INTO versions (evaluator, version, is_judge, model, first_seen, scope)"
+            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            [evaluator, version, int(is_judge), model, now, scope],
         )
 
     def add_run(self, stored: StoredRun, *, awaiting: int = 0) -> bool:
@@ -123,7 +157,7 @@ class Results:
         return bool(
             self._db.execute(
                 f"INSERT INTO results (at, service, agent, dimensions, judged_at, {RESULT_COLUMNS})"
-                f" VALUES ({marks(range(18))}) ON CONFLICT DO NOTHING",
+                f" VALUES ({marks(range(21))}) ON CONFLICT DO NOTHING",
                 [
                     stored.at,
                     *stored.slice.columns(),
@@ -140,6 +174,9 @@ class Results:
                     _optional(result.reason),
                     json.dumps(dict(result.details), default=str),
                     _optional(result.prompt),
+                    result.scope,
+                    _optional(result.category),
+                    _optional(result.blamed_span_id),
                 ],
             )
         )
@@ -168,6 +205,22 @@ class Results:
                 sums.write(self._db)
         return result
 
+    def take_out_of_rates(self, key: RunKey, scope: Scope) -> None:
+        """A later result stands in the place of this run's. Nobody need label these any more."""
+        stored, sums = self.run(key), HourlySums()
+        for old in self.of_run(key):
+            if stored and old.scope == scope:
+                of_result = [*key, old.evaluator, old.version]
+                self._db.execute(f"UPDATE results SET probability = NULL WHERE {_OF_RESULT}", of_result)
+                self._db.execute(f"DELETE FROM draws WHERE {_OF_RESULT}", of_result)
+                if old.probability:
+                    sums.add(stored.at, stored.slice, replace(old, cost_usd=0), 1 / old.probability, -1)
+        sums.write(self._db)
+
+    def blame(self, key: RunKey, result: EvalResult) -> None:
+        sql = f"UPDATE results SET blamed_span_id = ? WHERE {_OF_RESULT}"
+        self._db.execute(sql, [result.blamed_span_id, *key, result.evaluator, result.version])
+
     def change_awaiting(self, key: RunKey, change: int) -> bool:
         """False if there is no such run."""
         sql = "UPDATE runs SET awaiting = awaiting + ? WHERE trace_id = ? AND span_id = ?"
@@ -186,6 +239,67 @@ class Results:
     def run(self, key: RunKey) -> StoredRun | None:
         rows = self._db.query(f"SELECT {RUN_COLUMNS} FROM runs WHERE trace_id = ? AND span_id = ?", key)
         return run_from_row(rows[0]) if rows else None
+
+    def subject(self, key: RunKey, scope: Scope) -> Run | None:
+        """What a judge of this scope is shown for the run with this key."""
+        stored = self.stored_subject(key, scope)
+        return stored.run if stored else None
+
+    def stored_subject(self, key: RunKey, scope: Scope) -> StoredRun | None:
+        stored = self.run(key)
+        if stored is None:
+            return None
+        return self._conversation_up_to(stored) if scope == "conversation" else self._with_history(stored)
+
+    def _conversation_up_to(self, last: StoredRun) -> StoredRun:
+        sql = (
+            "SELECT conversation, turns, is_partial FROM kept_conversations WHERE trace_id = ? AND "
+            "span_id = ?"
+        )
+        for name, count, is_partial in self._db.query(sql, last.key):
+            others = [each for each in self.kept_turns(name) if each.order < last.order]
+            return as_conversation([*others, last], partial=bool(is_partial) or len(others) + 1 < count)
+        return as_conversation([last], partial=False)
+
+    def kept_turns(self, conversation: str) -> list[StoredRun]:
+        rows = self._db.query(
+            f"SELECT {RUN_COLUMNS} FROM kept_turns t CROSS JOIN runs u"
+            " WHERE t.conversation = ? AND u.trace_id = t.trace_id AND u.span_id = t.span_id",
+            [conversation],
+        )
+        return list(map(run_from_row, rows))
+
+    def turns_of(self, session_id: str, service: str | None, limit: int) -> list[StoredRun]:
+        """The last turns with this conversation id that are kept or still open, in order."""
+        found: dict[RunKey, StoredRun] = {}
+        of_service, values = ("", []) if service is None else (" AND service = ?", [service])
+        for table, columns in (("open_turns", OPEN_TURN_COLUMNS), ("runs", RUN_COLUMNS)):
+            sql = (
+                f"SELECT {columns} FROM {table} WHERE session_id = ?{of_service} ORDER BY at + 0 DESC LIMIT ?"
+            )
+            rows = self._db.query(sql, [storable(session_id), *values, limit])
+            found |= {stored.key: stored for stored in map(run_from_row, rows)}
+        return sorted(found.values(), key=lambda stored: stored.order)[-limit:]
+
+    def _with_history(self, stored: StoredRun) -> StoredRun:
+        """Where its spans have no earlier turns, those that we keep."""
+        run = stored.run
+        if run.history or not run.session_id or stored.kept.reason == "offline":
+            return stored
+        turns = self.turns_of(run.session_id, stored.slice.service, _HISTORY_TURNS)
+        earlier = [each for each in turns if each.order < stored.order]
+        if not earlier:
+            return stored
+        history = exchanges(each.run for each in earlier)
+        is_tracked = " UNION ALL ".join(
+            f"SELECT 1 FROM {table} WHERE trace_id = ? AND span_id = ?"
+            for table in ("open_turns", "kept_turns")
+        )
+        if any(each.kept.sample_probability != 1 for each in turns) and not self._db.query(
+            is_tracked, stored.key * 2
+        ):
+            history.insert(0, Message("note", "Only a sample of the earlier turns was kept."))
+        return replace(stored, run=run.replace(history=history))
 
     def of_run(self, key: RunKey) -> list[EvalResult]:
         return self._select("WHERE trace_id = ? AND span_id = ? ORDER BY id", key)

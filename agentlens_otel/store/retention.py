@@ -8,6 +8,7 @@ from typing import NamedTuple
 from agentlens_otel.config import RetentionSettings
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.content import RUN_TABLES
+from agentlens_otel.store.conversations import Conversations
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.erasure import erase_runs
 from agentlens_otel.store.feedback import Feedbacks
@@ -31,6 +32,10 @@ _IS_REMOVABLE = (
     "awaiting = 0 AND NOT EXISTS"
     " (SELECT 1 FROM labels l WHERE l.trace_id = runs.trace_id AND l.span_id = runs.span_id)"
     f" AND NOT {has_mark('runs', 'dataset')}"
+    # The earlier turns of a conversation stay for as long as its last, which holds the verdict.
+    " AND NOT EXISTS (SELECT 1 FROM kept_turns t CROSS JOIN kept_conversations k"
+    " WHERE t.trace_id = runs.trace_id AND t.span_id = runs.span_id AND k.conversation = t.conversation"
+    " AND k.is_latest = 1 AND (k.trace_id <> t.trace_id OR k.span_id <> t.span_id))"
 )
 
 
@@ -72,7 +77,7 @@ class Retention:
             gone = self._remove(expired)
             runs = sum(entry.is_run for entry in gone)
             is_over = self.content_bytes() > settings.max_mb * _MB
-            return Removed(runs, len(gone) - runs, more=is_over or len(expired) == _BATCH)
+            return Removed(runs, len(gone) - runs, more=is_over or bool(gone))
         surplus = self._surplus(settings.max_mb * _MB)
         gone = self._remove(surplus)
         runs = sum(entry.is_run for entry in gone)
@@ -174,6 +179,7 @@ class Retention:
     def _expire_small_rows(self, settings: RetentionSettings, now: float) -> None:
         db = self._db
         Feedbacks(db).expire(now)
+        Conversations(db).expire(now - settings.days * DAY)
         Forgotten(db).expire(now)
         last_hour = int((now - max(settings.days, _SUMS_DAYS) * DAY) // 3600)
         for table in ("hourly", "tallies"):

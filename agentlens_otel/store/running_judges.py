@@ -15,6 +15,7 @@ class Abandoned(NamedTuple):
 
     version: str
     is_older: bool
+    scope: str
 
 
 class RunningJudges:
@@ -43,10 +44,12 @@ class RunningJudges:
             "SELECT j.version, NOT EXISTS (SELECT 1 FROM versions theirs, versions ours"
             " WHERE theirs.evaluator = j.evaluator AND theirs.version = j.version AND theirs.model "
             "IS NOT NULL"
-            " AND ours.evaluator = j.evaluator AND ours.version = ? AND theirs.first_seen > ours.first_seen)"
-            " FROM (SELECT DISTINCT evaluator, version FROM jobs WHERE kind = 'live' AND evaluator = ?) j"
+            " AND ours.evaluator = j.evaluator AND ours.version = ? AND theirs.first_seen > ours.first_seen),"
+            " (SELECT scope FROM versions v WHERE v.evaluator = j.evaluator AND v.version = j.version)"
+            " FROM (SELECT DISTINCT evaluator, version FROM jobs WHERE kind IN ('live', 'blame') "
+            "AND evaluator = ?) j"
             " WHERE j.version <> ? AND NOT EXISTS (SELECT 1 FROM running_judges r"
             " WHERE r.evaluator = j.evaluator AND r.version = j.version AND r.seen > ?)",
             [version, evaluator, version, now - SILENCE_SECONDS],
         )
-        return [Abandoned(other, bool(is_older)) for other, is_older in rows]
+        return [Abandoned(other, bool(is_older), scope or "run") for other, is_older, scope in rows]

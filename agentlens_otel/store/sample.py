@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
+from agentlens_otel.model import Scope
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.hourly import HOURLY_KEY
+from agentlens_otel.store.hourly import HOURLY_KEY, the_sample
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.windows import Window
 
@@ -38,21 +39,28 @@ def runs_of_unknown_chance(db: Database, window: Window) -> list[RunKey]:
     return db.query(sql, bounds)
 
 
-def unjudged_runs(db: Database, evaluator: str, version: str, window: Window) -> list[Unjudged]:
+def unjudged_runs(db: Database, evaluator: str, version: str, window: Window, scope: Scope) -> list[Unjudged]:
     """Those that have neither a verdict in this version's rate nor a job that will give one."""
     in_window, bounds = window.sql("u.at")
     results, jobs = (f"SELECT 1 FROM {each} x WHERE {_OF_RUN.format('x')}" for each in ("results", "jobs"))
     counted = "AND x.evaluator = ? AND x.version = ? AND x.probability IS NOT NULL"
+    tables, chance = (
+        (f"kept_conversations k JOIN runs u ON {_OF_RUN.format('k')}", "k.sample_probability")
+        if scope == "conversation"
+        else ("runs u", "u.sample_probability")
+    )
     rows = db.query(
-        f"SELECT trace_id, span_id, sample_probability, EXISTS ({results} AND x.evaluator = ?) FROM runs u"
-        f" WHERE {in_window} AND sample_probability IS NOT NULL"
+        f"SELECT u.trace_id, u.span_id, {chance}, EXISTS ({results} AND x.evaluator = ?) FROM {tables}"
+        f" WHERE {in_window} AND {chance} IS NOT NULL"
         f" AND NOT EXISTS ({results} {counted} AND x.outcome <> 'error') AND NOT EXISTS ({jobs} {counted})",
         [evaluator, *bounds, evaluator, version, evaluator, version],
     )
     return [Unjudged((trace_id, span_id), chance, bool(known)) for trace_id, span_id, chance, known in rows]
 
 
-def inherit_gaps(db: Database, evaluator: str, version: str, window: Window, *, has_when: bool) -> None:
+def inherit_gaps(
+    db: Database, evaluator: str, version: str, window: Window, scope: Scope, *, has_when: bool
+) -> None:
     """A version that judges another's runs also lacks the runs that had no chance in those hours.
 
     Those were not kept, so a `when` cannot be tried on them: it gets them all, except in the hours in
@@ -68,7 +76,13 @@ def inherit_gaps(db: Database, evaluator: str, version: str, window: Window, *, 
     )
     db.execute(
         "INSERT INTO hourly SELECT hour, ?, ?, service, agent, dimensions, outcome, results, weight,"
-        " weight_squared, 0, 0 FROM hourly WHERE hour >= ? AND hour < ? AND evaluator = ''"
+        " weight_squared, 0, 0 FROM hourly WHERE hour >= ? AND hour < ? AND evaluator = ? AND version = ?"
         f"{own_hours if has_when else ''} ON CONFLICT ({HOURLY_KEY}) DO UPDATE SET {larger}",
-        [evaluator, version, *window.hours_touched, *([evaluator, version] if has_when else [])],
+        [
+            evaluator,
+            version,
+            *window.hours_touched,
+            *the_sample(scope),
+            *([evaluator, version] if has_when else []),
+        ],
     )

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 
 from agentlens_otel.store.cache import JudgeCache
+from agentlens_otel.store.conversations import Conversations
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.health import Health
-from agentlens_otel.store.jobs import JobQueue, TableQueue
+from agentlens_otel.store.jobs import Job, JobQueue, TableQueue
 from agentlens_otel.store.ledger import Ledger
 from agentlens_otel.store.outbox import Outbox
 from agentlens_otel.store.results import Results
@@ -29,8 +30,17 @@ class Store:
         self.db = db
         self.route = route
         self.results = Results(db)
+        self.conversations = Conversations(db)
         self.cache = JudgeCache(db, clock=clock)
         self.jobs = _queue(db, clock)
         self.ledger = Ledger(db)
         self.outbox = Outbox(db, route)
         self.health = Health(db)
+
+    def cancel(self, job: Job, now: float) -> bool:
+        """End a job without a result, inside a transaction. False if it had ended already."""
+        if not self.jobs.finish(job):
+            return False
+        self.ledger.book(now, reserved=-job.reserved_usd)
+        self.results.change_awaiting((job.trace_id, job.span_id), -job.is_awaited)
+        return True

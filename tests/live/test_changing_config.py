@@ -85,7 +85,7 @@ def test_serve_follows_its_file(settings):
         serve.rewrite_config(settings | {"evaluators": [judge()], "assembly": {"settle": 500}})
         eventually(lambda: "took up the changes" in serve.log)
         assert judged_by() == {"helpful"}
-        assert "a change to assembly needs a restart" in serve.log
+        assert "a change to assembly.settle needs a restart" in serve.log
 
         serve.rewrite_config("evaluators: [no_eror]")
         eventually(lambda: "The last good configuration stays" in serve.read("/status"))

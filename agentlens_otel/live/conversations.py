@@ -1,0 +1,200 @@
+"""Holding every turn of a conversation until it is idle, and then sampling it as a whole."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from agentlens_otel.emit.monitor import Monitor
+from agentlens_otel.evaluators.evaluator_set import Checked
+from agentlens_otel.live.deciding import Decided
+from agentlens_otel.live.policy import Policy
+from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
+from agentlens_otel.live.scheduling import Gaps, Scheduler
+from agentlens_otel.sampling.sampler import Candidate, Choice
+from agentlens_otel.store.conversations import ConversationState, OpenTurn
+from agentlens_otel.store.database import chunks
+from agentlens_otel.store.hourly import HourlySums
+from agentlens_otel.store.results import Kept, KeptFor, RunKey, StoredRun, as_conversation
+from agentlens_otel.store.store import Store
+
+_AT_ONCE = 50
+_BYTES_AT_ONCE = 8 * 2**20
+_REMEMBERED = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Closing:
+    """A conversation that is about to be sampled."""
+
+    state: ConversationState
+    open_turns: Sequence[OpenTurn]
+    keys: Sequence[RunKey]
+    # Its last turn, with the whole conversation as its run.
+    stored: StoredRun
+    is_partial: bool
+    checked: Checked
+
+    @property
+    def candidate(self) -> Candidate:
+        state, judges = self.state, [judge.name for judge in self.checked.judges]
+        return Candidate(
+            self.stored.run,
+            self.checked.check_failed,
+            judges,
+            state.name,
+            state.wanted,
+            state.probability or 0,
+        )
+
+
+class ConversationTracker:
+    """Follows conversations in the store, so that any process may add a turn and any may close one."""
+
+    def __init__(self, store: Store, scheduler: Scheduler, recorder: Recorder, monitor: Monitor) -> None:
+        self._store = store
+        self._scheduler = scheduler
+        self._recorder = recorder
+        self._monitor = monitor
+        # Those that this process has lately added to, for a flush.
+        self._own: OrderedDict[str, None] = OrderedDict()
+
+    def add_turn(self, one: Decided, wanted: float, now: float, after: AfterCommit) -> None:
+        """Call inside the transaction that commits the run."""
+        name = self._store.conversations.add_turn(
+            one.stored(Kept(check_failed=one.checked.check_failed), now),
+            one.checked.results,
+            wanted,
+            max_turns=one.policy.config.limits.conversation_turns,
+            idle=one.policy.config.assembly.conversation_idle,
+            # A sampler before us drops whole traces, and so some of the turns.
+            has_gaps=bool(one.run.session_id) and (one.upstream or 1) < 1,
+        )
+        if name:
+            after.append(partial(self._remember, name))
+
+    def _remember(self, name: str) -> None:
+        self._own[name] = None
+        if len(self._own) > _REMEMBERED:
+            self._own.popitem(last=False)
+
+    def close_idle(self, policy: Policy, now: float) -> bool:
+        """One batch. False if none was idle."""
+        since, conversations = now - policy.config.assembly.conversation_idle, self._store.conversations
+        # Looking first keeps off the write lock.
+        if not (policy.evaluators.judges_conversations and conversations.idle(since, now, 1)):
+            return False
+        with committing() as after, self._store.db.transaction():
+            self._store.ledger.lock()
+            batch, size = [], 0
+            for state in conversations.idle(since, now, _AT_ONCE):
+                if size < _BYTES_AT_ONCE:
+                    batch.append(state)
+                    size += state.bytes
+            self._sample(policy, batch, now, after)
+            for state in batch:
+                conversations.drop_open_turns(state.name)
+                conversations.put(replace(state, state="closed", bytes=0, last_arrival=now))
+        return True
+
+    def flush(self, policy: Policy, now: float) -> list[RunKey]:
+        """Sample this process's conversations now. They keep their turns, as they may well go on.
+
+        Gives the last runs of those that were kept.
+        """
+        kept, conversations = list[RunKey](), self._store.conversations
+        for names in chunks(list(self._own.copy()), _AT_ONCE):
+            with committing() as after, self._store.db.transaction():
+                self._store.ledger.lock()
+                states = [state for state in conversations.named(names) if state.state == "open"]
+                self._sample(policy, states, now, after)
+                for state in states:
+                    conversations.put(replace(state, state="flushed"))
+                kept += [key for name in names for key in conversations.latest_kept(name)]
+            for name in names:
+                self._own.pop(name, None)
+        return kept
+
+    def keep_within_limits(self, policy: Policy, now: float) -> None:
+        conversations, config = self._store.conversations, policy.config
+        excess = conversations.usage()[1] - config.limits.conversations_mb * 2**20
+        if excess > 0 and conversations.hurry_oldest(excess, now - config.assembly.conversation_idle):
+            self._monitor.notice(
+                "conversations",
+                "limits.conversations_mb is reached, so the quietest conversations are taken for idle early",
+            )
+        if not policy.evaluators.judges_conversations:
+            # The judge that they waited for was removed, unless another process on this store has it.
+            for state in conversations.idle(
+                now - config.assembly.conversation_idle - config.judge.max_age, 2.0**40, 1000
+            ):
+                with self._store.db.transaction():
+                    conversations.drop_open_turns(state.name)
+                    conversations.put(replace(state, state="closed", bytes=0))
+
+    def complain(self, trace_id: str, now: float) -> bool:
+        """Have the open conversation that this trace is in judged. False if there is none."""
+        turns = self._store.conversations.open_turns_of_trace(trace_id)
+        if turns:
+            with self._store.db.transaction():
+                self._store.ledger.lock()
+                self._store.conversations.note_complaint(trace_id)
+                self._keep_turns(turns, "feedback", now)
+        return bool(turns)
+
+    def _sample(
+        self, policy: Policy, states: Sequence[ConversationState], now: float, after: AfterCommit
+    ) -> None:
+        batch = [each for state in states if state.state == "open" and (each := self._read(policy, state))]
+        if not batch:
+            return
+        choices = self._scheduler.sample(policy, [each.candidate for each in batch], now, after)
+        sums = HourlySums()
+        gaps = Gaps("conversation", sums, now)
+        for each, choice in zip(batch, choices, strict=True):
+            if each.state.probability is None:
+                gaps.add(each.stored.slice, each.checked, choice)
+                labels = {"service": each.stored.slice.service, "decision": choice.decision}
+                after.append(partial(self._monitor.count, "conversations", 1, **labels))
+            each.state.probability = choice.probability
+            if choice.is_hit or each.state.has_complaint:
+                self._keep(policy, each, choice, now, after)
+        self._recorder.count_left_out(gaps.left_out, sums, now, after)
+        sums.write(self._store.db)
+
+    def _read(self, policy: Policy, state: ConversationState) -> _Closing | None:
+        """None if all its turns have been forgotten."""
+        open_turns = self._store.conversations.open_turns(state.name)
+        kept = self._store.results.kept_turns(state.name) if state.probability is not None else []
+        turns = {each.key: each for each in (*kept, *(turn.stored for turn in open_turns))}
+        if not turns:
+            return None
+        is_partial = bool(state.is_partial) or len(turns) < state.turns
+        stored = as_conversation([*turns.values()], partial=is_partial)
+        checked = policy.evaluators.select_for_conversation(stored.run, check_failed=stored.kept.check_failed)
+        return _Closing(state, open_turns, [*turns], stored, is_partial, checked)
+
+    def _keep(self, policy: Policy, each: _Closing, choice: Choice, now: float, after: AfterCommit) -> None:
+        store, name, stored = self._store, each.state.name, each.stored
+        of_conversations = {
+            judge.name for judge in policy.evaluators.judges.values() if judge.scope == "conversation"
+        }
+        for key in store.conversations.latest_kept(name):
+            # It has resumed, and only its last verdict counts.
+            for job in store.jobs.of_runs([key]):
+                if job.evaluator in of_conversations:
+                    store.cancel(job, now)
+            store.results.take_out_of_rates(key, "conversation")
+        self._keep_turns(each.open_turns, "conversation", now)
+        chance = choice.probability if choice.is_hit else None
+        store.conversations.keep(name, each.keys, stored.key, each.is_partial, chance)
+        if chance:
+            self._scheduler.schedule(policy, stored, each.checked, choice, chance, now, after)
+        else:
+            self._scheduler.schedule_outside_rates(policy, stored, each.candidate, now, after)
+
+    def _keep_turns(self, turns: Sequence[OpenTurn], reason: KeptFor, now: float) -> None:
+        for stored, checks in turns:
+            stored = replace(stored, kept=Kept(reason, check_failed=stored.kept.check_failed))
+            if self._store.results.add_run(stored):
+                self._recorder.keep_checks(stored, checks, now)
