@@ -67,6 +67,7 @@ class Conversations:
         *,
         max_turns: int,
         has_gaps: bool,
+        idle: float,
     ) -> str | None:
         """Gives the conversation's name, unless the turn was there already."""
         state, run = self._state_for(stored, max_turns, idle), stored.run
