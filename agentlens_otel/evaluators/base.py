@@ -53,6 +53,11 @@ class Evaluator(ABC):
     sampled: bool = False
 
     @property
+    def needs_answer(self) -> bool:
+        """False for an evaluator of steps, which can judge them in a run that gave no answer."""
+        return True
+
+    @property
     @abstractmethod
     def version(self) -> str:
         """A short hash of everything that can change a verdict."""

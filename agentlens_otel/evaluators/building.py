@@ -85,6 +85,11 @@ def build_evaluator(spec: Any) -> Evaluator:
     shorthand = next((name for name, each in known.items() if not each.kw_only), None)
     params = _spell_out(kind, given, shorthand, known)
     for name in params:
+        if name in ("scope", "steps") and name not in known:
+            raise InputError(
+                f"{kind}: a built-in check looks at one whole run, and takes no `{name}`; "
+                "use a judge, or write your own with @evaluator"
+            )
         if name not in known:
             hint = "; a schema goes under `schema:`" if kind == "json_schema" else ""
             raise InputError(f"{kind}: {unknown_name('parameter', name, known)}{hint}")

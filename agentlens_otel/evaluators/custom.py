@@ -3,30 +3,32 @@
 import asyncio
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
-from typing import Any, Self, overload
+from typing import Any, Self, cast, overload
 
 from agentlens_otel.config import Share
 from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.background import in_thread
 from agentlens_otel.evaluators.checks.check import crashed
-from agentlens_otel.evaluators.definition import INTERNAL, UNVERSIONED, DefinedEvaluator
+from agentlens_otel.evaluators.definition import INTERNAL, UNVERSIONED
 from agentlens_otel.evaluators.kinds import BUILT_IN, PRESETS
+from agentlens_otel.evaluators.targets import StepChoice, TargetedEvaluator
 from agentlens_otel.evaluators.versioning import code_digest, digest
-from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.model import Case, EvalResult, Run, Scope, Step, StepKind
 from agentlens_otel.text import as_text, storable
 
 Function = Callable[..., Any]
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-_COMMON = ("name", "threshold", "when", "sampled")
+_COMMON = ("name", "threshold", "when", "sampled", "scope", "steps")
+_VERDICT_KEYS = ("score", "passed", "reason", "details", "blamed_span_id")
 
 
 @dataclass(frozen=True, kw_only=True)
-class FunctionEvaluator(DefinedEvaluator):
+class FunctionEvaluator(TargetedEvaluator):
     """What `@evaluator` makes of `function(run, case, **params)`. Calling it calls the function."""
 
     kind: str = field(metadata=INTERNAL)  # type: ignore[misc]
@@ -37,13 +39,28 @@ class FunctionEvaluator(DefinedEvaluator):
     threshold: Share = 0.5
     sampled: bool = field(default=False, metadata=UNVERSIONED)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps and not self._takes_step:
+            raise self._refusal(
+                "with `steps`, the function needs a parameter called `step`, as in f(run, step)"
+            )
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())
+
+    @property
+    def _takes_step(self) -> bool:
+        return any(each.name == "step" for each in self._parameters)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **{**self.params, **kwargs})
 
     @cached_property
     def _signature(self) -> tuple[int, dict[str, inspect.Parameter], bool]:
         """How many of run and case it takes, its other parameters, and whether it takes any keyword."""
-        every = list(inspect.signature(self.function).parameters.values())
+        every = [each for each in self._parameters if not (self.steps and each.name == "step")]
         spread = any(each.kind is each.VAR_POSITIONAL for each in every)
         leading = sum(each.kind in _POSITIONAL for each in every[:2])
         extra = {
@@ -56,7 +73,7 @@ class FunctionEvaluator(DefinedEvaluator):
     @property
     def parameter_names(self) -> list[str]:
         """The first takes the shorthand."""
-        return [*self._signature[1], "threshold", "name", "when", "sampled"]
+        return [*self._signature[1], "threshold", "name", "when", "sampled", "scope", "steps"]
 
     @property
     def missing_parameters(self) -> list[str]:
@@ -66,12 +83,18 @@ class FunctionEvaluator(DefinedEvaluator):
         ]
 
     def bind(self, **params: Any) -> Self:
-        """A copy with these parameters of the function, or with another `threshold`, `name` or `when`."""
+        """A copy with these parameters of the function, or with another `threshold`, `name`, `when`...."""
         _, extra, takes_any = self._signature
         for name in params:
             if name not in self.parameter_names and not takes_any:
                 raise self._refusal(unknown_name("parameter", name, self.parameter_names))
         own = {name: value for name, value in params.items() if name in _COMMON and name not in extra}
+        if takes_any:
+            # A function with **params gets a `scope` or `steps` that can mean nothing to us.
+            if own.get("scope") != "conversation":
+                own.pop("scope", None)
+            if not self._takes_step:
+                own.pop("steps", None)
         passed_on = {name: value for name, value in params.items() if name not in own}
         return replace(self, params={**self.params, **passed_on}, **own)
 
@@ -79,16 +102,28 @@ class FunctionEvaluator(DefinedEvaluator):
     def version(self) -> str:
         return digest(self._parameter_digest, self.source, sorted(self.params.items()))
 
-    def _call(self, run: Run, case: Case | None) -> Any:
-        return self(*(run, case)[: self._signature[0]])
+    def _calls(self, run: Run, case: Case | None) -> list[Callable[[], Any]]:
+        """One for each step that is judged, or else one for the whole."""
+        leading = (self._subject(run), case)[: self._signature[0]]
+        if not self.steps:
+            return [partial(self, *leading)]
+        steps = run.known_steps()
+        return [self._call_on(steps[position], leading) for position in self._positions(run)]
+
+    def _call_on(self, step: Step, leading: Sequence[Any]) -> Callable[[], Any]:
+        """`step` may stand anywhere among the parameters. The others are run and case, in that order."""
+        place, parameter = next(each for each in enumerate(self._parameters) if each[1].name == "step")
+        if parameter.kind in _POSITIONAL and place <= len(leading):
+            return partial(self, *leading[:place], step, *leading[place:])
+        return partial(self, *leading, step=step)
+
+    def _concluded(self, run: Run, returned: Sequence[Any]) -> EvalResult:
+        results = [self._read(each) for each in returned]
+        return self._of_steps(run, results) if self.steps else results[0]
 
     def evaluate(self, run: Run, case: Case | None = None) -> EvalResult:
         try:
-            returned = self._call(run, case)
-            if inspect.iscoroutine(returned):
-                # On a thread of its own, because this one may be running a loop already.
-                returned = in_thread(partial(asyncio.run, returned)).result()
-            result = self._read(returned)
+            result = self._concluded(run, [_awaited(call()) for call in self._calls(run, case)])
         except (Exception, SystemExit) as error:
             result = crashed(self.name, error)
         return self.stamped(result, run, case)
@@ -97,7 +132,7 @@ class FunctionEvaluator(DefinedEvaluator):
         if not inspect.iscoroutinefunction(self.function):
             return await asyncio.wrap_future(in_thread(partial(self.evaluate, run, case)))
         try:
-            result = self._read(await self._call(run, case))
+            result = self._concluded(run, [await call() for call in self._calls(run, case)])
         except (Exception, SystemExit) as error:
             result = crashed(self.name, error)
         return self.stamped(result, run, case)
@@ -107,7 +142,7 @@ class FunctionEvaluator(DefinedEvaluator):
         if isinstance(returned, EvalResult):
             if returned.score is None and returned.passed is None:
                 return returned
-            given = {name: getattr(returned, name) for name in ("score", "passed", "reason", "details")}
+            given = {name: getattr(returned, name) for name in _VERDICT_KEYS}
         elif isinstance(returned, Mapping):
             given = returned
         else:
@@ -117,12 +152,13 @@ class FunctionEvaluator(DefinedEvaluator):
             given = {"passed" if _is_bool(value) else "score": value, "reason": reason}
         score, passed = self._verdict(given.get("score"), given.get("passed"))
         reason = None if given.get("reason") is None else storable(as_text(given["reason"]))
-        others = {
-            key: value for key, value in given.items() if key not in ("score", "passed", "reason", "details")
-        }
+        others = {key: value for key, value in given.items() if key not in _VERDICT_KEYS}
         details = _jsonable({**others, **(given.get("details") or {})})
         base = returned if isinstance(returned, EvalResult) else EvalResult(self.name)
-        return replace(base, score=score, passed=passed, reason=reason, details=details)
+        blamed = None if passed else _span_id(given.get("blamed_span_id"))
+        return replace(
+            base, score=score, passed=passed, reason=reason, details=details, blamed_span_id=blamed
+        )
 
     def _verdict(self, score: Any, passed: Any) -> tuple[float, bool]:
         if passed is not None and not _is_bool(passed):
@@ -140,6 +176,17 @@ class FunctionEvaluator(DefinedEvaluator):
 
 # By kind. One may take the name of a preset, such as `tone`, which suites have long been free to use.
 registered: dict[str, FunctionEvaluator] = {}
+
+
+def _awaited(returned: Any) -> Any:
+    # On a thread of its own, because this one may be running a loop already.
+    return in_thread(partial(asyncio.run, returned)).result() if inspect.iscoroutine(returned) else returned
+
+
+def _span_id(given: Any) -> str | None:
+    if not isinstance(given, str | None):
+        raise TypeError(f"`blamed_span_id` must be a step's span_id, not {type(given).__name__}")
+    return given and storable(given)
 
 
 def _is_bool(value: Any) -> bool:
@@ -162,6 +209,8 @@ def evaluator(
     replace: bool = ...,
     sampled: bool = ...,
     version: str | None = ...,
+    scope: Scope = ...,
+    steps: Mapping[str, Any] | StepKind | None = ...,
 ) -> FunctionEvaluator: ...
 @overload
 def evaluator(
@@ -172,6 +221,8 @@ def evaluator(
     replace: bool = ...,
     sampled: bool = ...,
     version: str | None = ...,
+    scope: Scope = ...,
+    steps: Mapping[str, Any] | StepKind | None = ...,
 ) -> Callable[[Function], FunctionEvaluator]: ...
 def evaluator(
     function: Function | None = None,
@@ -183,12 +234,15 @@ def evaluator(
     replace: bool = False,
     sampled: bool = False,
     version: str | None = None,
+    scope: Scope = "run",
+    steps: Mapping[str, Any] | StepKind | None = None,
 ) -> FunctionEvaluator | Callable[[Function], FunctionEvaluator]:
     """Make `function(run, case, **params)`, sync or async, an evaluator that configuration files can name.
 
     It returns a bool, a number from 0 to 1 (a pass at `threshold`), either with a reason as a pair,
     a mapping with `score` or `passed`, or an EvalResult. With `sampled`, it gets the sample of live runs that
     judges get. `version` stands for the function's code and values, where those are no guide.
+    With `scope="conversation"` it gets a Conversation. With `steps` it is called for each, as `step`.
     """
 
     def decorate(function: Function) -> FunctionEvaluator:
@@ -197,7 +251,13 @@ def evaluator(
         kind = name or getattr(function, "__name__", type(function).__name__)
         source = code_digest(function) if version is None else str(version)
         made = FunctionEvaluator(
-            kind=kind, function=function, source=source, threshold=threshold, sampled=sampled
+            kind=kind,
+            function=function,
+            source=source,
+            threshold=threshold,
+            sampled=sampled,
+            scope=scope,
+            steps=cast(StepChoice, steps),
         )
         if register:
             earlier = registered.get(kind)

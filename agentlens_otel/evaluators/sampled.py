@@ -24,6 +24,10 @@ class SampledEvaluator(Judge):
         return self._evaluator.version
 
     @property
+    def needs_answer(self) -> bool:
+        return self._evaluator.needs_answer
+
+    @property
     def model_name(self) -> str:
         return "custom"
 

@@ -11,6 +11,7 @@ from agentlens_otel.model.result import (
     ResultError,
     Scope,
     Spending,
+    StepResult,
 )
 from agentlens_otel.model.run import Case, Message, Run, Step, StepKind, ToolCall, ToolDefinition
 from agentlens_otel.model.spans import Event, LazySpan, Span, Trace
@@ -34,6 +35,7 @@ __all__ = [
     "Spending",
     "Step",
     "StepKind",
+    "StepResult",
     "ToolCall",
     "ToolDefinition",
     "Trace",

@@ -35,6 +35,17 @@ class CriterionResult:
 
 
 @dataclass(frozen=True, slots=True)
+class StepResult:
+    """The verdict on one step of a run. `passed` is None for a step that was skipped."""
+
+    span_id: str | None
+    name: str
+    passed: bool | None
+    score: float | None
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Spending:
     """What model calls used up. The default is a cache hit, and adds nothing to a sum."""
 
@@ -72,7 +83,7 @@ def _typed(value: Any, *kinds: type) -> Any:
 class EvalResult:
     """One evaluator's verdict on one run. `score` and `passed` are None unless it passed or failed.
 
-    `error`, `usage` and `criteria` read the keys of `details` that have a fixed meaning.
+    `error`, `usage`, `criteria` and `steps` read the keys of `details` that have a fixed meaning.
     """
 
     evaluator: str
@@ -127,6 +138,20 @@ class EvalResult:
             for name, each in (_typed(self.details.get("criteria"), Mapping) or {}).items()
             if isinstance(each, Mapping)
         }
+
+    @property
+    def steps(self) -> list[StepResult]:
+        return [
+            StepResult(
+                _typed(each["span_id"], str),
+                _typed(each.get("name"), str) or "",
+                _typed(each.get("passed"), bool),
+                _typed(each.get("score"), int, float),
+                _typed(each.get("reason"), str),
+            )
+            for each in _typed(self.details.get("steps"), list, tuple) or ()
+            if isinstance(each, Mapping) and "span_id" in each
+        ]
 
     @classmethod
     def skipped(cls, evaluator: str, reason: str) -> Self:

@@ -80,7 +80,7 @@ def test_nothing_to_judge(judge, run, reason):
 def test_presets_anchor_every_level_and_take_extra_criteria(kind):
     judge = PRESETS[kind]("Mind the gap", client=MockLLM([score(2)]))
 
-    result = judge.evaluate(RUN, Case(expected="Done."))
+    result = judge.evaluate(RUN.replace(context=["A passage."]), Case(expected="Done."))
 
     assert (result.evaluator, result.score, result.passed) == (kind, 0.25, False)
     assert all(part in result.prompt for part in ["Mind the gap", *(f"\n{level}: " for level in range(1, 6))])

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from string import Template
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -16,18 +17,20 @@ from agentlens_otel.evaluators.concurrency import all_of
 from agentlens_otel.evaluators.definition import (
     INTERNAL,
     UNVERSIONED,
-    DefinedEvaluator,
     Definition,
     Text,
 )
 from agentlens_otel.evaluators.inner_judges import as_inner_judge
 from agentlens_otel.evaluators.judges import prompting
+from agentlens_otel.evaluators.judges.blaming import blame_question, blamed_step
 from agentlens_otel.evaluators.judges.prompt_parts import PartBuilder, PromptPart
+from agentlens_otel.evaluators.judges.record import Record, has_content
 from agentlens_otel.evaluators.llm.asking import Answer, Asker, Question, Sleep
 from agentlens_otel.evaluators.llm.caching import CacheAccess, CacheChoice
 from agentlens_otel.evaluators.llm.catalog import shutdown_warning
 from agentlens_otel.evaluators.llm.endpoint import Endpoint
 from agentlens_otel.evaluators.llm.replies import ParsedReply, ReplyForm
+from agentlens_otel.evaluators.targets import TargetedEvaluator, as_conversation
 from agentlens_otel.evaluators.versioning import digest
 from agentlens_otel.model import Case, EvalResult, Run, Spending
 from agentlens_otel.store.cache import JudgeCache
@@ -36,6 +39,8 @@ SKIP_REASONS = {
     "no_content": "no content: the run has no request or answer to judge; is content capture on?",
     "no_answer": "no answer: the run ended without one",
 }
+_STEP_NOT_RECORDED = "no content: nothing of the step was recorded but its name; is content capture on?"
+_SHARED_VARIABLES = ("criteria", "input", "reference", "trajectory", "history", "system", "tools")
 
 
 def is_client(given: Any) -> bool:
@@ -68,12 +73,17 @@ class Task(NamedTuple):
     own_guide: bool = False
 
 
+class Subject(NamedTuple):
+    """What one verdict is about: a run, a conversation, or the step at `position` in a run."""
+
+    run: Run
+    case: Case | None
+    position: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class AsksModel(Definition):
     """The parameters of anything that puts a prompt to a model."""
-
-    layout: ClassVar[str]
-    variables: ClassVar[Sequence[str]]
 
     persona: Text | None = None
     template: str | None = None
@@ -115,9 +125,20 @@ class AsksModel(Definition):
         warning = endpoint.model and shutdown_warning(endpoint.model, now, endpoint.base_model)
         return [warning] if warning else []
 
+    @property
+    @abstractmethod
+    def layout(self) -> str:
+        """The name of our own template, in prompts/."""
+
+    @property
+    @abstractmethod
+    def variables(self) -> Sequence[str]:
+        """Those that the user's own template may use."""
+
     @cached_property
     def _wording_digest(self) -> str:
-        wording = [prompting.prompt_text(name) for name in (self.layout, "rules", "preamble", "reply", "cut")]
+        names = (self.layout, "rules", "preamble", "reply", "cut", "partial")
+        wording = [prompting.prompt_text(name) for name in names]
         return digest(self._parameter_digest, wording, [(task.criteria, task.guide) for task in self._tasks])
 
     @property
@@ -153,6 +174,7 @@ class AsksModel(Definition):
         builder, case = self._builder, case or Case()
         return {
             "system": builder.text(run.system, essential=False),
+            "tools": Record(builder).available_tools(run.available_tools),
             "history": builder.turns(run.history),
             "input": builder.text(run.input or case.input),
             "reference": builder.text(case.expected if self.include_expected else None),
@@ -163,7 +185,7 @@ class AsksModel(Definition):
         words = {
             "persona": self.persona or "",
             "rules": text("rules"),
-            "cut": text("cut") if any(run.cut or run.incomplete for run in about) else "",
+            "cut": prompting.gap_notices(about),
             "criteria": task.criteria,
             "guide": task.guide if self.template is None or task.own_guide else "",
             "reply": prompting.fill(text("reply"), {"key": task.form.key, "offer": task.form.offer}),
@@ -172,17 +194,25 @@ class AsksModel(Definition):
             preamble, template = "", prompting.without_empty_tags(text(self.layout), parts)
         else:
             preamble, template = prompting.fill(text("preamble"), words), self.template
-        return Question(partial(prompting.render, preamble, template, words, parts), task.form, about)
+        return Question(
+            partial(prompting.render, preamble, template, words, parts), task.form, prompting.turns_of(about)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunJudge(DefinedEvaluator, Judge):
-    """Gives the three ways to call a judge, over one `_judge`."""
+class RunJudge(TargetedEvaluator, Judge):
+    """Gives the ways to call a judge and to price it, for a run, a conversation or steps, over one
+    `_judge`.
+    """
 
     runs_user_code: ClassVar[bool] = False
 
     @abstractmethod
-    async def _judge(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult: ...
+    async def _judge(self, subject: Subject, *, patient: bool) -> EvalResult: ...
+
+    @abstractmethod
+    def _calls(self, subject: Subject) -> list[tuple[Asker, Question]]:
+        """What `_judge` would ask, and of whom."""
 
     def evaluate(self, run: Run, case: Case | None = None) -> EvalResult:
         return wait_for(self.aevaluate(run, case))
@@ -194,15 +224,47 @@ class RunJudge(DefinedEvaluator, Judge):
     async def attempt(self, run: Run, case: Case | None = None) -> EvalResult:
         return await self._result(run, case, patient=False)
 
-    async def _result(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult:
-        if reason := self._skip_reason(run, case):
-            result = charged(EvalResult.skipped(self.name, reason), Spending(cached=False), self.model_name)
-        else:
-            result = await self._judge(run, case, patient=patient)
-        return self.stamped(result, run, case)
+    def prompt(self, run: Run, case: Case | None = None) -> str:
+        calls = (call for subject in self._subjects(run, case) for call in self._calls(subject))
+        return joined(asker.prompt(question) for asker, question in calls)
 
-    def _skip_reason(self, run: Run, case: Case | None) -> str | None:
-        return SKIP_REASONS[run.unjudgeable] if run.unjudgeable else None
+    def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
+        expected = (asker.estimate(question) for asker, question in self._due_calls(run, case))
+        return sum(expected, Spending()).estimate
+
+    def most_cost(self, run: Run) -> float:
+        return sum(asker.most_cost(question) for asker, question in self._due_calls(run, None))
+
+    def _subjects(self, run: Run, case: Case | None) -> list[Subject]:
+        if self.steps:
+            return [Subject(run, case, position) for position in self._positions(run)]
+        return [Subject(self._subject(run), case)]
+
+    def _due_calls(self, run: Run, case: Case | None) -> list[tuple[Asker, Question]]:
+        due = (subject for subject in self._subjects(run, case) if not self._skip_reason(subject))
+        return [call for subject in due for call in self._calls(subject)]
+
+    async def _result(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult:
+        results = await all_of(
+            self._judge_or_skip(each, patient=patient) for each in self._subjects(run, case)
+        )
+        if not self.steps:
+            return self.stamped(results[0], run, case)
+        asked = [result for result in results if result.outcome != "skipped"]
+        spent = sum((result.usage for result in asked), Spending(cached=bool(asked)))
+        model = asked[0].model if asked else self.model_name
+        prompt = joined(result.prompt or "" for result in asked) or None
+        return self.stamped(charged(self._of_steps(run, results), spent, model, prompt), run, case)
+
+    async def _judge_or_skip(self, subject: Subject, *, patient: bool) -> EvalResult:
+        if reason := self._skip_reason(subject):
+            return charged(EvalResult.skipped(self.name, reason), Spending(cached=False), self.model_name)
+        return await self._judge(subject, patient=patient)
+
+    def _skip_reason(self, subject: Subject) -> str | None:
+        if subject.position is not None:
+            return None if has_content(subject.run, subject.position) else _STEP_NOT_RECORDED
+        return SKIP_REASONS[why] if (why := subject.run.unjudgeable) else None
 
 
 def charged(result: EvalResult, spent: Spending, model: str | None, prompt: str | None = None) -> EvalResult:
@@ -219,8 +281,20 @@ def joined(prompts: Iterable[str]) -> str:
 class ModelJudge(AsksModel, RunJudge):
     """Asks one model about one run, with a call for each task so that no finding colours another."""
 
-    layout = "single"
-    variables = ("criteria", "input", "output", "reference", "context", "trajectory", "history", "system")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps and not self._shows("step"):
+            raise self._refusal("template: it lacks $step, so the judge would not see the step to judge")
+
+    @property
+    def layout(self) -> str:
+        return "step" if self.steps else "single" if self.scope == "run" else "conversation"
+
+    @property
+    def variables(self) -> Sequence[str]:
+        if self.steps:
+            return (*_SHARED_VARIABLES, "step")
+        return (*_SHARED_VARIABLES, "output", "context", *(["conversation"] if self.scope != "run" else []))
 
     @abstractmethod
     def _conclude(self, verdicts: Sequence[ParsedReply]) -> EvalResult:
@@ -230,30 +304,40 @@ class ModelJudge(AsksModel, RunJudge):
     def _passes(self, score: float) -> bool:
         """Whether a score from 0 to 1 is a pass."""
 
-    def _questions(self, run: Run, case: Case | None) -> list[Question]:
-        parts = self._shared_parts(run, case) | {
-            "context": self._builder.passages(run.context),
-            "trajectory": self._builder.tool_calls(run.tools),
-            "output": self._builder.text(run.output),
+    def _shows(self, variable: str) -> bool:
+        return self.template is None or variable in Template(self.template).get_identifiers()
+
+    def _parts(self, subject: Subject) -> dict[str, PromptPart]:
+        (run, case, position), builder = subject, self._builder
+        record, parts = Record(builder), self._shared_parts(run, case)
+        if position is not None:
+            step = replace(record.step(run, position), essential=True)
+            return parts | {"trajectory": record.before(run, position), "step": step}
+        work = [entry for turn in prompting.turns_of([run]) for entry in record.work(turn).entries]
+        parts |= {
+            "context": builder.passages(run.context),
+            "trajectory": PromptPart(work),
+            "output": builder.text(run.output),
         }
-        return [self._question(task, parts, [run]) for task in self._tasks]
+        # A template without $conversation reads it as one long run, whose history has the earlier turns.
+        if self.scope == "conversation" and self._shows("conversation"):
+            parts |= record.conversation(as_conversation(run))
+        return parts
 
-    def prompt(self, run: Run, case: Case | None = None) -> str:
-        return joined(map(self._asker.prompt, self._questions(run, case)))
+    def _calls(self, subject: Subject) -> list[tuple[Asker, Question]]:
+        parts = self._parts(subject)
+        return [(self._asker, self._question(task, parts, [subject.run])) for task in self._tasks]
 
-    def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
-        return self._expected_spending(run, case).estimate
+    async def blame(self, run: Run, failed: EvalResult) -> str | None:
+        if self.steps or failed.passed is not False:
+            return failed.blamed_span_id
+        criteria = "\n\n".join(task.criteria for task in self._tasks)
+        question, offered = blame_question(run, criteria, failed.reason)
+        return blamed_step(await self._asker.ask(question), offered) if offered else None
 
-    def most_cost(self, run: Run) -> float:
-        return sum(map(self._asker.most_cost, self._questions(run, None)))
-
-    def _expected_spending(self, run: Run, case: Case | None) -> Spending:
-        questions = [] if self._skip_reason(run, case) else self._questions(run, case)
-        return sum(map(self._asker.estimate, questions), Spending())
-
-    async def _judge(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult:
+    async def _judge(self, subject: Subject, *, patient: bool) -> EvalResult:
         ask = self._asker.ask_patiently if patient else self._asker.ask
-        answers: list[Answer] = await all_of(map(ask, self._questions(run, case)))
+        answers: list[Answer] = await all_of(ask(question) for _, question in self._calls(subject))
         if error := next((answer.error for answer in answers if answer.error), None):
             result = EvalResult.errored(self.name, **error)
         else:

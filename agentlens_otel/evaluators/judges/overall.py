@@ -1,18 +1,19 @@
 """Judges that give one verdict on the run as a whole."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Annotated
 
 from pydantic import Field
 
-from agentlens_otel.evaluators.definition import Text
-from agentlens_otel.evaluators.judges.model_judge import Criteria, ModelJudge, Task
+from agentlens_otel.evaluators.definition import UNVERSIONED, Text
+from agentlens_otel.evaluators.judges.model_judge import Criteria, ModelJudge, Subject, Task
 from agentlens_otel.evaluators.judges.prompting import prompt_text
 from agentlens_otel.evaluators.llm.replies import PASS_FAIL, ParsedReply, graded
 from agentlens_otel.evaluators.scale import Scale
-from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.evaluators.targets import StepChoice, Steps
+from agentlens_otel.model import EvalResult, Scope
 
 
 def graded_task(criteria: str, points: int, anchors: Mapping[int, str] | None) -> Task:
@@ -107,10 +108,10 @@ class LLMReference(Preset):
         if not self.include_expected:
             raise self._refusal("include_expected cannot be false: the expected answer is what it judges by")
 
-    def _skip_reason(self, run: Run, case: Case | None) -> str | None:
-        if case is None or case.expected in (None, ""):
+    def _skip_reason(self, subject: Subject) -> str | None:
+        if subject.case is None or subject.case.expected in (None, ""):
             return "no expected answer to compare with"
-        return super()._skip_reason(run, case)
+        return super()._skip_reason(subject)
 
 
 class Faithfulness(Preset):
@@ -159,3 +160,32 @@ class UserFrustration(Preset):
     """Is the user free of frustration with the agent? As everywhere, a high score is the good one."""
 
     kind = "user_frustration"
+
+
+@dataclass(frozen=True)
+class Resolution(Preset):
+    """By the end of the conversation, was the user's problem solved?"""
+
+    kind = "resolution"
+    scope: Scope = field(default="conversation", kw_only=True, metadata=UNVERSIONED)
+
+
+class PolicyAdherence(Preset):
+    """Did the agent keep to its instructions? `criteria` gives rules that are not in them."""
+
+    kind = "policy_adherence"
+
+    def _skip_reason(self, subject: Subject) -> str | None:
+        if not (subject.run.system or self.criteria):
+            return "no instructions: the trace holds no system prompt; give the rules as `criteria`"
+        return super()._skip_reason(subject)
+
+
+@dataclass(frozen=True)
+class ContextRelevance(Preset):
+    """Did each retrieval find passages that help with the request?"""
+
+    kind = "context_relevance"
+    steps: Steps = field(
+        default_factory=lambda: StepChoice(kind="retrieval"), kw_only=True, metadata=UNVERSIONED
+    )

@@ -9,6 +9,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.background import wait_for
 from agentlens_otel.evaluators.judges.model_judge import AsksModel, Criteria, Task, charged, joined
 from agentlens_otel.evaluators.judges.prompting import prompt_text
+from agentlens_otel.evaluators.judges.record import Record
 from agentlens_otel.evaluators.llm.asking import Answer, Question
 from agentlens_otel.evaluators.llm.replies import WINNER
 from agentlens_otel.model import Case, EvalResult, Run, Spending
@@ -77,7 +78,7 @@ class PairwiseJudge(AsksModel):
     kind = "pairwise"
     layout = "pair"
     variables = (
-        *("criteria", "input", "reference", "history", "system", "context"),
+        *("criteria", "input", "reference", "history", "system", "tools", "context"),
         *("output_1", "output_2", "trajectory_1", "trajectory_2", "context_1", "context_2"),
     )
     criteria: Criteria
@@ -141,12 +142,13 @@ class PairwiseJudge(AsksModel):
             history=first.history or second.history,
             # Instructions that differ are what is being compared; either would favour its own side.
             system=first.system if first.system == second.system else None,
+            available_tools=first.available_tools if first.available_tools == second.available_tools else (),
         )
         builder, parts = self._builder, self._shared_parts(common, case)
         parts["context"] = builder.passages(dict.fromkeys([*first.context, *second.context]))
         for position, run in enumerate((first, second), 1):
             parts[f"context_{position}"] = builder.passages(run.context)
-            parts[f"trajectory_{position}"] = builder.tool_calls(run.tools)
+            parts[f"trajectory_{position}"] = Record(builder).work(run)
             parts[f"output_{position}"] = builder.text("(no answer)" if run.unjudgeable else run.output)
         return self._question(self._tasks[0], parts, [first, second])
 

@@ -15,15 +15,17 @@ from agentlens_otel.evaluators.judges.model_judge import (
     Criteria,
     ModelJudge,
     RunJudge,
+    Subject,
     charged,
     is_client,
     joined,
 )
 from agentlens_otel.evaluators.judges.overall import LLMRubric
+from agentlens_otel.evaluators.llm.asking import Asker, Question
 from agentlens_otel.evaluators.llm.caching import CacheChoice
 from agentlens_otel.evaluators.scale import Scale
 from agentlens_otel.evaluators.versioning import digest
-from agentlens_otel.model import Case, EvalResult, Run, Spending
+from agentlens_otel.model import EvalResult, Run, Spending
 from agentlens_otel.store.cache import JudgeCache
 
 
@@ -54,6 +56,9 @@ class LLMPanel(RunJudge):
             raise self._refusal("models: each must be a model's name or a client")
         if self.when is None:
             object.__setattr__(self, "when", self.judge.when)
+        if self.scope == "run" and self.steps is None:
+            object.__setattr__(self, "scope", self.judge.scope)
+            object.__setattr__(self, "steps", self.judge.steps)
         names = [member.model_name for member in self._seat_members()]
         if len(set(names)) < len(names):
             raise self._refusal("models: each must be different, or one cached verdict would count twice")
@@ -61,6 +66,7 @@ class LLMPanel(RunJudge):
     def _seat_members(self) -> list[ModelJudge]:
         own = {"name": self.name, "persona": self.persona, "client": self.client, "cache": self.cache}
         shared = {name: value for name, value in own.items() if value is not None}
+        shared |= {"scope": self.scope, "steps": self.steps}
         seats = [
             {"model": None, "client": each} if is_client(each) else {"model": each} for each in self.models
         ]
@@ -92,23 +98,23 @@ class LLMPanel(RunJudge):
     def grading(self) -> Scale | None:
         return None if self.aggregate == "majority" else self._members[0].grading
 
-    def prompt(self, run: Run, case: Case | None = None) -> str:
-        return joined(member.prompt(run, case) for member in self._members)
-
-    def estimate(self, run: Run, case: Case | None = None) -> Mapping[str, float | None]:
-        return sum((member._expected_spending(run, case) for member in self._members), Spending()).estimate
-
     def shutdown_warnings(self, now: float) -> list[str]:
         return [warning for member in self._members for warning in member.shutdown_warnings(now)]
 
-    def most_cost(self, run: Run) -> float:
-        return sum(member.most_cost(run) for member in self._members)
+    async def blame(self, run: Run, failed: EvalResult) -> str | None:
+        """One call, to the first member that failed the run too."""
+        votes = zip(self._members, failed.details.get("members", ()), strict=False)
+        against = (member for member, vote in votes if vote["passed"] is False)
+        return await next(against, self._members[0]).blame(run, failed)
 
-    def _skip_reason(self, run: Run, case: Case | None) -> str | None:
-        return self._members[0]._skip_reason(run, case)
+    def _calls(self, subject: Subject) -> list[tuple[Asker, Question]]:
+        return [call for member in self._members for call in member._calls(subject)]
 
-    async def _judge(self, run: Run, case: Case | None, *, patient: bool) -> EvalResult:
-        results = await all_of(member._judge(run, case, patient=patient) for member in self._members)
+    def _skip_reason(self, subject: Subject) -> str | None:
+        return self._members[0]._skip_reason(subject)
+
+    async def _judge(self, subject: Subject, *, patient: bool) -> EvalResult:
+        results = await all_of(member._judge(subject, patient=patient) for member in self._members)
         voters = [result for result in results if result.score is not None]
         if 2 * len(voters) > len(results):
             result = self._conclude(voters, len(results))

@@ -5,10 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentlens_otel.model import Message, ToolCall
+from agentlens_otel.model import Message
 from agentlens_otel.text import as_text, storable
 
-INNER_TAGS = ("tool_call", "tool_name", "tool_arguments", "tool_result", "tool_error", "turn", "passage")
+INNER_TAGS = (
+    *("turn", "user_message", "new_instructions", "agent_message", "message_text", "agent_answer"),
+    *("tool_call", "tool_name", "tool_arguments", "tool_result", "tool_error"),
+    *("retrieval", "search_query", "passage", "model_call", "model_input", "model_output", "step_error"),
+    *("sub_agent", "agent_name", "agent_task", "agent_result"),
+)
 # Below this a text says too little, so whole entries are left out instead.
 _SHORTEST_TEXT = 600
 _NOTICE_BYTES = 80
@@ -94,42 +99,26 @@ class PartBuilder:
         names = "|".join(map(re.escape, sorted({*tags, *INNER_TAGS})))
         self._tag = re.compile(rf"<(?=[\s/\u200b-\u200f]{{0,200}}(?:{names})(?![\w-]))", re.I)
 
-    def _clean(self, value: Any) -> str:
+    def clean(self, value: Any) -> str:
         return self._tag.sub("&lt;", _INLINE_FILE.sub(_file_notice, storable(as_text(value))))
 
     def text(self, value: Any, *, essential: bool = True) -> PromptPart:
-        return PromptPart([] if value in (None, "") else [[("", self._clean(value))]], essential)
+        return PromptPart([] if value in (None, "") else [[("", self.clean(value))]], essential)
 
     def passages(self, passages: Iterable[str]) -> PromptPart:
-        return PromptPart([[("<passage>", self._clean(passage)), ("</passage>", "")] for passage in passages])
+        return PromptPart([[("<passage>", self.clean(passage)), ("</passage>", "")] for passage in passages])
 
     def turns(self, turns: Iterable[Message]) -> PromptPart:
         opening = '<turn role="{}">'.format
         return PromptPart(
             [
                 [
-                    (opening(re.sub(r"\W", "", str(turn.role))[:20]), self._clean(turn.content)),
+                    (opening(re.sub(r"\W", "", str(turn.role))[:20]), self.clean(turn.content)),
                     ("</turn>", ""),
                 ]
                 for turn in turns
             ]
         )
-
-    def tool_calls(self, calls: Iterable[ToolCall]) -> PromptPart:
-        return PromptPart([self._tool_call(call) for call in calls])
-
-    def _tool_call(self, call: ToolCall) -> Entry:
-        outcome = "tool_error" if call.error else "tool_result"
-        arguments, result = (
-            "[not recorded]" if value is None else self._clean(value)
-            for value in (call.arguments, call.result)
-        )
-        return [
-            ("<tool_call>\n<tool_name>", self._clean(call.name)),
-            ("</tool_name>\n<tool_arguments>", arguments),
-            (f"</tool_arguments>\n<{outcome}>", result),
-            (f"</{outcome}>\n</tool_call>", ""),
-        ]
 
 
 def _file_notice(found: re.Match[str]) -> str:

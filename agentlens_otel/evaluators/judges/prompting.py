@@ -9,7 +9,7 @@ from string import Template
 
 from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.evaluators.judges.prompt_parts import PartBuilder, PromptPart, fit
-from agentlens_otel.model import Message
+from agentlens_otel.model import Conversation, Message, Run
 from agentlens_otel.text import storable
 
 # In our own templates, a tag around a variable goes when there is nothing to put in it.
@@ -24,6 +24,20 @@ def prompt_text(name: str) -> str:
         .read_text("utf-8")
         .strip()
     )
+
+
+def turns_of(subjects: Sequence[Run]) -> list[Run]:
+    """The runs themselves, and the turns of those that are conversations."""
+    return [run for each in subjects for run in (each.runs if isinstance(each, Conversation) else [each])]
+
+
+def gap_notices(subjects: Sequence[Run]) -> str:
+    """Tells the judge what the record lacks, so that it is not held against the agent."""
+    gaps = {
+        "cut": any(each.cut or each.incomplete for each in subjects),
+        "partial": any(isinstance(each, Conversation) and each.partial for each in subjects),
+    }
+    return "\n\n".join(prompt_text(name) for name, found in gaps.items() if found)
 
 
 def template_problem(template: str, variables: Collection[str]) -> str | None:

@@ -13,6 +13,9 @@ _THINKING = "think|thinking|thought"
 _LANDMARK = re.compile(rf'\{{(?=\s*+(?:"|{KEY}))|<(/?)(?:{_THINKING})>', re.I)
 # Each failed attempt to read an object costs time in proportion to the reply.
 _MAX_BROKEN_OBJECTS = 200
+_STEP = "step"
+# Providers refuse a schema that lists too many values.
+_MAX_LISTED_CHOICES = 200
 _PLACEHOLDER = re.compile(r"\.\.\.|…|<.*>")
 
 
@@ -42,11 +45,12 @@ class ReplyForm:
     @property
     def response_format(self) -> dict[str, Any]:
         kind = "integer" if isinstance(self.choices[0], int) else "string"
+        listed = {"enum": [*self.choices]} if len(self.choices) <= _MAX_LISTED_CHOICES else {}
         schema = {
             "type": "object",
             "properties": {
                 "reasoning": {"type": "string"},
-                self.key: {"type": kind, "enum": [*self.choices]},
+                self.key: {"type": kind, **listed},
             },
             "required": ["reasoning", self.key],
             "additionalProperties": False,
@@ -110,6 +114,8 @@ class ReplyForm:
         spelled = re.sub(r"(?<=\d)\.0+$", "", str(given).strip().lower())
         if self == PASS_FAIL:
             spelled = _BOOLEANS.get(spelled, spelled)
+        elif self.key == _STEP and spelled in ("none", "null"):
+            spelled = "0"
         return next((choice for choice in self.choices if str(choice) == spelled), None)
 
 
@@ -124,6 +130,11 @@ _DECODER = json.JSONDecoder(
 
 def graded(points: int) -> ReplyForm:
     return ReplyForm("score", tuple(range(1, points + 1)))
+
+
+def step_number(steps: int) -> ReplyForm:
+    """0 stands for "no single step"."""
+    return ReplyForm(_STEP, tuple(range(steps + 1)))
 
 
 class _Found(NamedTuple):
