@@ -2,6 +2,7 @@
 
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
@@ -65,12 +66,16 @@ def test_a_run_comes_back_scored_and_is_free_after_a_restart(way_in, protocol, j
         "agentlens.eval.llm_rubric.label": "fail",
         "agentlens.eval.llm_rubric.reason": reason,
         "agentlens.eval.llm_rubric.version": version,
+        "agentlens.eval.llm_rubric.scope": "run",
     }
     assert (evaluation.name, evaluation.trace_id) == ("evaluate llm_rubric", trace_id)
     assert (evaluation.parent_id, evaluation.resource["service.name"]) == (top.span_id, "shop")
     assert (event.name, event.trace_id, event.span_id) == ("gen_ai.evaluation.result", trace_id, top.span_id)
-    for record in (evaluation, event):
-        assert dict(record.attributes) == {
+    only_on_spans = {"openinference.span.kind": "EVALUATOR", "agentlens.evaluation.duration": ANY}
+    for record, extra in ((evaluation, only_on_spans), (event, {})):
+        assert dict(record.attributes) == extra | {
+            "agentlens.scope": "run",
+            "gen_ai.agent.name": "support",
             "gen_ai.evaluation.name": "llm_rubric",
             "gen_ai.evaluation.score.value": 0.25,
             "gen_ai.evaluation.score.label": "fail",
