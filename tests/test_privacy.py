@@ -126,7 +126,7 @@ def test_retention_drops_the_oldest_runs_but_none_that_is_labelled(limit):
             [first.trace_id, first.span_id],
         )
         # Room for ten runs. The labelled one pushes none of them out.
-        settings = RetentionSettings(days=9.5) if limit == "age" else RetentionSettings(max_mb=0.115)
+        settings = RetentionSettings(days=9.5) if limit == "age" else RetentionSettings(max_mb=0.125)
 
         while Retention(db).apply(settings, serve.clock()).more:
             pass
@@ -134,4 +134,4 @@ def test_retention_drops_the_oldest_runs_but_none_that_is_labelled(limit):
         assert [each.trace_id for each in serve.results()] == [
             each.id for each in builders[:1] + builders[20:]
         ]
-        assert Retention(db).content_bytes() < 0.125 * 2**20
+        assert Retention(db).content_bytes() < 0.135 * 2**20

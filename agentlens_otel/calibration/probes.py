@@ -36,7 +36,15 @@ _INSTRUCTIONS = (
 
 
 def _answering(subject: Subject, output: str) -> Subject:
-    return subject._replace(run=subject.run.replace(output=output))
+    """The timeline must not give away the answer that was replaced."""
+    run = subject.run
+    steps = [
+        replace(step, output=output)
+        if step.kind in ("agent", "model") and step.output == run.output
+        else step
+        for step in run.timeline
+    ]
+    return subject._replace(run=run.replace(output=output, timeline=steps))
 
 
 def padded(subject: Subject, longest: int) -> Subject:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.text import Text
 
 from agentlens_otel.dialects.reader import Reader
-from agentlens_otel.model import Run, Span, ToolCall, Trace
+from agentlens_otel.model import Run, Span, Step, ToolCall, Trace
 from agentlens_otel.terminal import plain
 from agentlens_otel.text import as_text, one_line, printable
 
@@ -20,9 +20,10 @@ _MAX_TRACES_NAMED = 10
 
 def run_lines(run: Run, redacted: Run, reader: Reader) -> Iterator[Text]:
     """Content is shown from `redacted`; `run`, as it was read, knows the spans and the origins."""
-    origins = reader.origins(run)
+    origins = {name.removesuffix("_tools"): origin for name, origin in reader.origins(run).items()}
     yield plain(f"run {run.trace_id} / {run.span_id}", "bold")
     yield plain("  " + ", ".join(_facts(redacted)))
+    offered = ", ".join(tool.name for tool in redacted.available_tools)
     rows = (
         ("system", [one_line(redacted.system, _MAX_LINE_CHARS)] if redacted.system else []),
         ("history", [one_line(f"{turn.role}: {turn.content}", _MAX_LINE_CHARS) for turn in redacted.history]),
@@ -30,6 +31,8 @@ def run_lines(run: Run, redacted: Run, reader: Reader) -> Iterator[Text]:
         ("context", [one_line(passage, _MAX_LINE_CHARS) for passage in redacted.context]),
         ("tools", [_tool_line(call) for call in redacted.tools]),
         ("output", _text_lines(redacted.output)),
+        ("timeline", list(_step_lines(redacted.timeline))),
+        ("available", [one_line(offered, _MAX_TEXT_CHARS)] if offered else []),
         ("model", _text_lines(redacted.model)),
         ("session_id", _text_lines(redacted.session_id)),
         ("user_id", _text_lines(redacted.user_id)),
@@ -109,6 +112,24 @@ def _tool_line(call: ToolCall) -> str:
     arguments = "" if call.arguments is None else one_line(as_text(call.arguments), _MAX_LINE_CHARS // 2)
     result = "" if call.result is None else f" → {one_line(as_text(call.result), _MAX_LINE_CHARS // 2)}"
     return f"{one_line(call.name, 60)}({arguments}){' FAILED' if call.error else ''}{result}"
+
+
+def _step_lines(steps: Sequence[Step]) -> Iterator[str]:
+    """Each step is indented below the one that holds it. A tool's result is in the row `tools`."""
+    depths: dict[str | None, int] = {}
+    agent = None
+    for step in steps:
+        depth = depths[step.span_id] = min(depths.get(step.parent_id, -1) + 1, _MAX_INDENT)
+        facts = (
+            [f"by {one_line(step.agent, 60)}"] if step.agent and step.agent not in (agent, step.name) else []
+        )
+        agent = step.agent
+        if step.start_ns is not None and step.end_ns is not None:
+            facts.append(f"{(step.end_ns - step.start_ns) / 1e6:,.0f} ms")
+        facts += ["failed"] * bool(step.error) + ["no span"] * (not step.has_span)
+        said = step.output if step.kind == "model" else step.input if step.kind == "retrieval" else None
+        words = f": {one_line(as_text(said), _MAX_LINE_CHARS // 2)}" if said else ""
+        yield f"{'  ' * depth}{step.kind} {one_line(step.name, 60)} ({', '.join(facts)}){words}"
 
 
 def _span_tree(spans: Sequence[Span], reader: Reader) -> Iterator[str]:

@@ -13,7 +13,7 @@ from agentlens_otel.dialects.tool_calls import answered_calls
 from agentlens_otel.dialects.turns import Turn
 from agentlens_otel.dialects.view import SpanView, tolerantly
 from agentlens_otel.model import Message
-from agentlens_otel.text import as_text
+from agentlens_otel.model.history import tool_turn
 
 # What frameworks say to the model in the user's name.
 _NOT_THE_USER = re.compile(
@@ -82,6 +82,10 @@ class Conversation:
         mine = self.recorded
         return isinstance(mine, str) and isinstance(recorded, str) and recorded.startswith(mine[:-1])
 
+    def size(self) -> int:
+        """About how many characters were decoded."""
+        return len(self.recorded if isinstance(self.recorded, str) else str(self.recorded))
+
     def system(self) -> str:
         return "\n\n".join(dict.fromkeys(turn.text for turn in self.turns if turn.role == "system"))
 
@@ -94,7 +98,7 @@ class Conversation:
             if turn.text and turn.role != "system":
                 history.append(Message(turn.role, turn.text))
             history += [
-                Message("tool", f"{call.name}({as_text(call.arguments or '')}) -> {as_text(call.result)}")
+                tool_turn(call.name, call.arguments, call.result)
                 for call in turn.calls
                 if call.name and call.result is not None
             ]

@@ -26,6 +26,7 @@ Field = Literal[
     "input",
     "output",
     "system",
+    "tool_definitions",
     "tool_name",
     "call_id",
     "arguments",
@@ -35,6 +36,8 @@ Field = Literal[
     "documents",
     "context",
     "agent",
+    "is_agent",
+    "acting_agent",
     "model",
     "response_id",
     "finish_reason",
@@ -75,6 +78,11 @@ class Dialect:
     capture_hint: str = ""
     # Why a span failed, where the convention says so without setting the span's status.
     failure: Callable[[Span], str | None] | None = None
+
+
+def says_agent(key: str) -> Derived:
+    """For a convention that tells an agent from a chain, both of which may be the top of a run."""
+    return Derived(key, lambda span, _: str(span.attributes.get(key)).strip('"').lower() == "agent" or None)
 
 
 def session_keys_under(*prefixes: str) -> list[str]:

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from agentlens_otel.dialects.agents import agent_name
 from agentlens_otel.dialects.content import Content
 from agentlens_otel.dialects.conversation import conversation_of
 from agentlens_otel.dialects.dialect import Role
+from agentlens_otel.dialects.exchange import Exchange
 from agentlens_otel.dialects.late_calls import is_remark
 from agentlens_otel.dialects.model_calls import last_call, model_calls
 from agentlens_otel.dialects.usage import tokens
@@ -34,11 +36,6 @@ class Group:
 def start_order(view: SpanView) -> tuple[int, int, str]:
     span = view.span
     return span.start_ns, -span.end_ns, span.span_id
-
-
-def agent_name(view: SpanView) -> str | None:
-    name = view.get("agent") if view.role is Role.AGENT else None
-    return None if name is None else str(name)
 
 
 def group_runs(by_id: dict[str, SpanView]) -> list[Group]:
@@ -263,10 +260,11 @@ def _continues(previous: Group, following: Group, agents: set[str]) -> bool:
         return True
     if _identity(later) in agents or earlier.span.parent_id != later.span.parent_id:
         return False
-    if before.request is None or after.request is None:
-        return before.request is after.request
-    return before.request[0].strip() == after.request[0].strip()
+    first, second = before.request.text, after.request.text
+    if first is None or second is None:
+        return first is second
+    return first[0].strip() == second[0].strip()
 
 
 def _content(group: Group) -> Content:
-    return Content(group.heads, group.views, model_calls(group.views))
+    return Content(Exchange(group.heads, group.views, model_calls(group.views)))

@@ -1,45 +1,42 @@
 """A Run that reads its content on first use, so that a run nobody judges costs no JSON decoding."""
 
-import re
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
 from typing import Any
 
+from agentlens_otel.dialects.agents import agent_name, name_of_span
 from agentlens_otel.dialects.content import Content
 from agentlens_otel.dialects.decoding import decode, is_blank
 from agentlens_otel.dialects.dialect import Role
-from agentlens_otel.dialects.grouping import Group, agent_name
+from agentlens_otel.dialects.exchange import Exchange
+from agentlens_otel.dialects.grouping import Group
 from agentlens_otel.dialects.model_calls import (
     ModelCall,
     last_call,
     model_calls,
     model_name,
 )
-from agentlens_otel.dialects.stops import endings
+from agentlens_otel.dialects.timeline import Timeline
+from agentlens_otel.dialects.tool_definitions import tool_definitions
 from agentlens_otel.dialects.usage import cost, tokens
 from agentlens_otel.dialects.view import SpanView, found, tolerantly
 from agentlens_otel.model import Run
 
 # Keeps the many runs under one deep chain linear.
 _MAX_ANCESTORS = 64
-# A name with an id in it differs for each run, and a bare operation names nobody.
-_AGENT_SPAN = re.compile(
-    r"(?:invoke_(?:agent|workflow) )?+(?!invoke_\w+$|ai\.|agent run$|.*(?:[0-9a-f]{8}|\d{4}))"
-    r"(\w[\w .-]{0,63})"
-)
 _set = object.__setattr__
 
 
 class LazyRun(Run):
     """Slots left unset are filled, a group at a time, by `__getattr__`."""
 
-    __slots__ = ("_calls", "_group", "_id_keys", "_origins")
-    _calls: list[ModelCall]
+    __slots__ = ("_content", "_exchange", "_group", "_id_keys")
+    _content: Content
+    _exchange: Exchange
     _group: Group
     _id_keys: Mapping[str, Sequence[str]]
-    _origins: dict[str, str]
 
     @classmethod
     def of(cls, trace_id: str, group: Group, id_keys: Mapping[str, Sequence[str]]) -> "LazyRun":
@@ -50,17 +47,17 @@ class LazyRun(Run):
         spans = [view.span for view in views]
         run = object.__new__(cls)
         _set(run, "_group", group)
-        _set(run, "_calls", calls)
+        _set(run, "_exchange", exchange := Exchange(heads, views, calls))
+        _set(run, "_content", Content(exchange))
         _set(run, "_id_keys", id_keys)
-        _set(run, "_origins", {})
         _set(run, "trace_id", trace_id)
         _set(run, "span_id", span.span_id if heads else (first.root or first).span.parent_id)
         _set(run, "spans", spans)
         _set(run, "service", None if service is None else str(service))
-        _set(run, "agent", agent_name(first) or next(filter(None, map(agent_name, views)), _span_name(first)))
+        _set(
+            run, "agent", agent_name(first) or next(filter(None, map(agent_name, views)), name_of_span(first))
+        )
         _set(run, "steps", len(calls) or None)
-        _set(run, "timeline", ())
-        _set(run, "available_tools", ())
         _set(run, "incomplete", not heads)
         _set(run, "start_ns", span.start_ns)
         _set(run, "end_ns", span.end_ns if len(heads) == 1 else max(v.span.end_ns for v in heads or views))
@@ -90,13 +87,13 @@ class LazyRun(Run):
     def origins(self) -> dict[str, str]:
         """Where each field that has a value came from."""
         self.to_json()
-        return self._origins
+        return self._exchange.origins
 
-    def _content(self) -> dict[str, Any]:
-        content = Content(self._group.heads, self._group.views, self._calls)
-        values = content.fields()
-        self._origins.update(content.origins)
-        return values
+    def _timeline(self) -> dict[str, Any]:
+        return {"timeline": Timeline(self, self._exchange, self._content).steps()}
+
+    def _available_tools(self) -> dict[str, Any]:
+        return {"available_tools": tool_definitions(self._exchange)}
 
     def _attributes(self) -> dict[str, Any]:
         heads = self._group.heads
@@ -109,11 +106,11 @@ class LazyRun(Run):
         return {"attributes": ChainMap(*maps)}
 
     def _errors(self) -> dict[str, Any]:
-        heads, failures = self._group.heads, endings(self._group.views).failures
+        heads, failures = self._group.heads, self._exchange.endings.failures
         if not failures:
             return {"error": None, "span_errors": ()}
         error = failures.get(heads[-1]) if heads else None
-        final = next(filter(None, map(failures.get, last_call(self._calls))), None)
+        final = next(filter(None, map(failures.get, last_call(self._exchange.calls))), None)
         if error is None and final and not self.output:
             error = final
         failed = tuple(f"{view.span.name}: {failure}" for view, failure in failures.items())
@@ -121,7 +118,7 @@ class LazyRun(Run):
 
     def _usage(self) -> dict[str, Any]:
         """An agent span's totals are the last resort: they may run on from earlier turns."""
-        calls, heads = self._calls, [head for head in self._group.heads if head.role is Role.AGENT]
+        calls, heads = self._exchange.calls, [head for head in self._group.heads if head.role is Role.AGENT]
         readers: dict[str, Callable[[Sequence[SpanView]], Any]] = {
             "input_tokens": lambda call: tokens(call, "input_tokens"),
             "output_tokens": lambda call: tokens(call, "output_tokens"),
@@ -137,15 +134,14 @@ class LazyRun(Run):
             [*reversed(self._naming_call()), *(call[0] for call in calls), *heads], "model", model_name
         )
         if named:
-            self._origins["model"] = named[1]
+            self._exchange.origins["model"] = named[1]
         return values | {"model": named[0] if named else None}
 
     def _naming_call(self) -> ModelCall:
         """Telling which call answered takes decoding, so it is left out where all have the same model."""
-        if len({str(call[-1].get("model")) for call in self._calls}) > 1:
-            content = Content(self._group.heads, self._group.views, self._calls)
-            return tolerantly(lambda: content.answering_call) or last_call(self._calls)
-        return last_call(self._calls)
+        if len({str(call[-1].get("model")) for call in self._exchange.calls}) > 1:
+            return tolerantly(lambda: self._exchange.answering_call) or last_call(self._exchange.calls)
+        return last_call(self._exchange.calls)
 
     def _ids(self) -> dict[str, Any]:
         holders = [self.attributes, *(span.attributes for span in self.spans)]
@@ -155,15 +151,13 @@ class LazyRun(Run):
             for key in filter(present.__contains__, keys):
                 stated = (each.get(key) for each in holders)
                 if (value := next((v for v in stated if not is_blank(v)), None)) is not None:
-                    values[name], self._origins[name] = str(decode(value)), key
+                    values[name], self._exchange.origins[name] = str(decode(value)), key
                     break
         return values
 
 
-def _span_name(top: SpanView) -> str | None:
-    """LangGraph and the tracing decorators record an agent's name only as the name of its span."""
-    named = _AGENT_SPAN.fullmatch(top.span.name) if top.role is Role.AGENT else None
-    return named[1] if named else None
+def _content_field(name: str) -> tuple[Callable[[LazyRun], dict[str, Any]], str]:
+    return lambda run: {name: getattr(run._content, name)}, name
 
 
 def _readers(*groups: tuple[Callable[[LazyRun], dict[str, Any]], str]) -> dict[str, Any]:
@@ -176,7 +170,9 @@ def _readers(*groups: tuple[Callable[[LazyRun], dict[str, Any]], str]) -> dict[s
 
 
 _READERS = _readers(
-    (LazyRun._content, "input output system tools context history cut paused"),
+    *map(_content_field, ("input", "output", "system", "tools", "context", "history", "cut", "paused")),
+    (LazyRun._timeline, "timeline"),
+    (LazyRun._available_tools, "available_tools"),
     (LazyRun._attributes, "attributes"),
     (LazyRun._errors, "error span_errors"),
     (LazyRun._usage, "model input_tokens output_tokens cost_usd"),

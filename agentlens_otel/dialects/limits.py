@@ -1,49 +1,81 @@
 """Noticing what an attribute length limit cut. The trace does not say; the lengths give it away."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
+from agentlens_otel.dialects.once import once
 from agentlens_otel.dialects.view import SpanView
 from agentlens_otel.model import ToolCall
 
+T = TypeVar("T")
 # Below this, values of equal length are ids.
 _SHORTEST_LIKELY_LIMIT = 100
 
 
-def length_limit(views: Iterable[SpanView]) -> int | None:
-    """The length of the longest values, if one is JSON that stops short or several differ."""
-    items = [item for view in views for item in view.span.attributes.items() if isinstance(item[1], str)]
-    texts = {value for _, value in items}
-    # Broken arguments show no limit: the model may have written them so.
-    arguments = {value for key, value in items if key.endswith(".arguments")}
-    for measure in (len, _javascript_length):
-        limit = max(map(measure, texts), default=0)
-        longest = [text for text in texts if measure(text) == limit]
-        is_broken = any(is_cut_json(text) for text in longest if text not in arguments)
-        if is_broken or (len(longest) > 1 and limit >= _SHORTEST_LIKELY_LIMIT):
-            return limit
-        if all(map(str.isascii, texts)):
-            break
-    return None
+class LengthLimit:
+    """Marks the texts that were cut, judging the limit by a few of a run's spans."""
 
+    def __init__(self, views: Sequence[SpanView]) -> None:
+        self.views = views
 
-def marked(value: Any, limit: int | None) -> Any:
-    """A text that fills the limit, or ends in half a character, with the mark of a cut."""
-    if not isinstance(value, str) or value.endswith(CUT_MARK):
+    @once
+    def length(self) -> int | None:
+        """The length of the longest values, if one is JSON that stops short or several differ."""
+        items = [item for view in self.views for item in view.span.attributes.items()]
+        texts = {value for _, value in items if isinstance(value, str)}
+        # Broken arguments show no limit: the model may have written them so.
+        arguments = [value for key, value in items if key.endswith(".arguments")]
+        for measure in (len, _javascript_length):
+            limit = max(map(measure, texts), default=0)
+            longest = [text for text in texts if measure(text) == limit]
+            is_broken = any(is_cut_json(text) for text in longest if text not in arguments)
+            if is_broken or (len(longest) > 1 and limit >= _SHORTEST_LIKELY_LIMIT):
+                return limit
+            if all(map(str.isascii, texts)):
+                break
+        return None
+
+    def marked(self, value: T) -> T | str:
+        """A text that fills the limit, or ends in half a character, with the mark of a cut."""
+        if not isinstance(value, str) or value.endswith(CUT_MARK):
+            return value
+        if value.endswith("\ufffd") or self._is_filled_by(value):
+            return value.rstrip("\ufffd") + CUT_MARK
         return value
-    if value.endswith("\ufffd") or (limit and limit in (len(value), _javascript_length(value))):
-        return value.rstrip("\ufffd") + CUT_MARK
-    return value
+
+    def marked_call(self, call: ToolCall) -> ToolCall:
+        """Arguments that fill the limit were broken by it, not by the model."""
+        arguments, result = self.marked(call.arguments), self.marked(call.result)
+        if (arguments is call.arguments and result is call.result) or not self.length:
+            return call
+        if arguments is not call.arguments:
+            arguments = self.marked(decode(call.arguments))
+        return replace(call, arguments=arguments, result=result)
+
+    def _is_filled_by(self, text: str) -> bool:
+        """One longer value settles it, which spares working out the limit."""
+        length = _javascript_length(text)
+        for view in reversed(self.views):
+            for value in view.span.attributes.values():
+                if isinstance(value, str) and len(value) > length:
+                    return False
+        return bool(self.length) and self.length in (len(text), length)
 
 
-def marked_call(call: ToolCall, limit: int) -> ToolCall:
-    """Arguments that fill the limit were broken by it, not by the model."""
-    is_cut = marked(call.arguments, limit) != call.arguments
-    arguments = decode(call.arguments) if is_cut else call.arguments
-    return replace(call, arguments=marked(arguments, limit), result=marked(call.result, limit))
+def holds_cut_mark(value: Any) -> bool:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str) and CUT_MARK in item:
+            return True
+        if isinstance(item, dict):
+            pending += [*item, *item.values()]
+        elif isinstance(item, list | tuple):
+            pending += item
+    return False
 
 
 def _javascript_length(text: str) -> int:
-    return len(text.encode("utf-16-le", "surrogatepass")) // 2
+    return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2

@@ -53,15 +53,17 @@ def submitted_answer(calls: Sequence[Call]) -> str | None:
     return None if answer is None else as_text(answer)
 
 
-def real_tools(calls: Iterable[Call]) -> tuple[ToolCall, ...]:
-    return tuple(
-        ToolCall(call.name, _storable(call.arguments), _storable(call.result), call.failed)
-        for call in calls
-        if call.name and not is_handoff(call) and not _ANSWER_TOOL.match(call.name)
+def is_real_tool(call: Call) -> bool:
+    return bool(call.name) and not is_handoff(call) and not _ANSWER_TOOL.match(call.name or "")
+
+
+def tool_call(call: Call) -> ToolCall:
+    return ToolCall(
+        call.name or UNNAMED, storable_structure(call.arguments), storable_structure(call.result), call.failed
     )
 
 
-def _storable(value: Any) -> Any:
+def storable_structure(value: Any) -> Any:
     """Later stages walk a structure recursively, so one deeper than orjson's 255 levels goes no further."""
     if isinstance(value, dict | list):
         try:
@@ -96,7 +98,7 @@ def add_repeated(requested: list[Call], repeated: list[Call]) -> list[Call]:
     for call, again in pairs:
         if call.result is None:
             call.result, call.failed = again.result, again.failed
-        again.time_ns = call.time_ns
+        again.time_ns, again.asked_in = call.time_ns, call.asked_in
     if not unknown:
         return requested
     matched = {id(call) for call, _ in pairs}
@@ -123,7 +125,7 @@ def add_executed(requested: list[Call], executed: list[Call]) -> list[Call]:
     """Complete the model's calls with their spans, and add the tools that ran unasked, in time order."""
     pairs, unasked = _match(requested, executed, (_id_and_name, _name_and_arguments, _id, _name))
     for call, ran in pairs:
-        call.name = ran.name
+        call.name, call.ran_in = ran.name, ran.ran_in
         # Some instrumentations record good arguments as a Python literal, which the tool's span shows up.
         is_literal = not ran.failed and str(ran.arguments) == call.arguments
         is_mistake = is_malformed(call.arguments) and not is_literal
@@ -146,6 +148,7 @@ def executed_calls(views: Iterable[SpanView], ended: Endings) -> list[Call]:
     calls = []
     for first, *others in same_calls(by_view):
         call = by_view[first]
+        call.ran_in = (first, *others)
         for other in map(by_view.__getitem__, others):
             call.arguments = other.arguments if call.arguments is None else call.arguments
             call.result = other.result if call.result is None else call.result

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentlens_otel.dialects.view import SpanView
+
 
 @dataclass(slots=True)
 class Call:
@@ -17,6 +19,9 @@ class Call:
     awaits_approval: bool = False
     # The provider runs the tool itself, so the reply goes on without a new request.
     hosted: bool = False
+    # The model span whose reply asked for it, and the tool spans that recorded it, the outermost first.
+    asked_in: SpanView | None = None
+    ran_in: tuple[SpanView, ...] = ()
 
 
 @dataclass(slots=True)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
+from itertools import product
 from typing import Any, Literal
 
 from agentlens_otel.model.spans import Span
@@ -39,8 +40,6 @@ class ToolDefinition:
 
 
 StepKind = Literal["agent", "model", "tool", "retrieval"]
-# The whole of a failed tool's result is in its step's `output`.
-_ERROR_CHARS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +64,7 @@ class Step:
 
     @classmethod
     def of_call(cls, call: ToolCall, **place: Any) -> Step:
-        error = as_text(call.result or "error")[:_ERROR_CHARS] if call.error else None
+        error = as_text(call.result or "error") if call.error else None
         return cls("tool", call.name, input=call.arguments, output=call.result, error=error, **place)
 
 
@@ -129,7 +128,6 @@ class Run:
             "context": tuple(as_text(passage) for passage in context),
             "history": tuple(_message(turn) for turn in self.history),
             "span_errors": tuple(self.span_errors),
-            "timeline": tuple(each if isinstance(each, Step) else Step(**each) for each in self.timeline),
             "available_tools": tuple(
                 each if isinstance(each, ToolDefinition) else ToolDefinition(**each)
                 for each in self.available_tools
@@ -137,8 +135,23 @@ class Run:
         }
         for name, value in normalised.items():
             object.__setattr__(self, name, value)
-        if self.timeline:
-            object.__setattr__(self, "timeline", _with_tool_content(self.timeline, self.tools))
+        object.__setattr__(self, "timeline", tuple(self._whole_steps()))
+
+    def _whole_steps(self) -> Iterator[Step]:
+        """The steps, with what `to_stored` left out of them."""
+        calls = iter(self.tools)
+        for given in self.timeline:
+            step = given if isinstance(given, Step) else self._step_from(**given)
+            call = next(calls, None) if step.kind == "tool" else None
+            if call and call.name == step.name and step.input is None and step.output is None:
+                step = replace(step, input=call.arguments, output=call.result)
+            yield step
+
+    def _step_from(self, same_as: Mapping[str, str] | None = None, **values: Any) -> Step:
+        return Step(**values | {side: self._shared()[name] for side, name in (same_as or {}).items()})
+
+    def _shared(self) -> dict[str, Any]:
+        return {"input": self.input, "output": self.output, "context": list(self.context)}
 
     def known_steps(self) -> Sequence[Step]:
         """The timeline, or for a run without one, a step for its passages and one for each tool call."""
@@ -199,23 +212,18 @@ class Run:
         }
 
     def to_stored(self) -> dict[str, Any]:
-        """`to_json` without a second copy of each tool call in the timeline. It reads back the same."""
+        """`to_json` without the timeline's copies of what other fields hold. It reads back the same."""
         document = self.to_json()
         steps = (step for step in document["timeline"] if step["kind"] == "tool")
         for step, call in zip(steps, self.tools, strict=False):
             if (step["name"], step["input"], step["output"]) == (call.name, call.arguments, call.result):
                 del step["input"], step["output"]
+        for name, value in self._shared().items():
+            for step, side in product(document["timeline"], ("input", "output")):
+                if value and step.get(side) == value:
+                    del step[side]
+                    step.setdefault("same_as", {})[side] = name
         return document
-
-
-def _with_tool_content(steps: Sequence[Step], tools: Sequence[ToolCall]) -> tuple[Step, ...]:
-    """The steps, with what `Run.to_stored` left out of them."""
-    filled, calls = list(steps), iter(tools)
-    for index, step in enumerate(steps):
-        call = next(calls, None) if step.kind == "tool" else None
-        if call and call.name == step.name and step.input is None and step.output is None:
-            filled[index] = replace(step, input=call.arguments, output=call.result)
-    return tuple(filled)
 
 
 def _tool_call(call: ToolCall | Mapping[str, Any] | str) -> ToolCall:

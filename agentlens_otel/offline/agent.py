@@ -21,6 +21,7 @@ from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.background import in_thread
 from agentlens_otel.model import Run, Trace
+from agentlens_otel.model.history import chat_messages
 from agentlens_otel.otlp.sdk import read_sdk_span
 from agentlens_otel.otlp.tracing import sdk_provider
 
@@ -71,7 +72,7 @@ class Agent:
             raise InputError(f"the agent must be a function of one argument, the input: {error}") from None
 
     def _keywords(self, given: Run) -> dict[str, Any]:
-        offered: dict[str, Any] = {"history": [dataclasses.asdict(turn) for turn in given.history]}
+        offered: dict[str, Any] = {"history": chat_messages(given.history)}
         if self._model:
             offered["model"] = self._model
         return {name: value for name, value in offered.items() if name in self._parameters}
@@ -110,6 +111,7 @@ class Agent:
             error=error or run.error,
             history=run.history or example.run.history,
             context=run.context or example.run.context,
+            available_tools=run.available_tools or example.run.available_tools,
             steps=run.steps or 0,
             start_ns=start_ns,
             end_ns=end_ns,
@@ -174,8 +176,11 @@ def _joined(runs: Sequence[Run]) -> Run:
     ordered = sorted(runs, key=lambda run: run.start_ns or 0)
     lists = {
         name: [item for run in ordered for item in getattr(run, name)]
-        for name in ("tools", "context", "span_errors", "spans")
+        for name in ("tools", "context", "span_errors", "spans", "timeline")
     }
+    lists["available_tools"] = [
+        *{tool.name: tool for run in ordered for tool in run.available_tools}.values()
+    ]
     sums = {
         name: sum(known)
         if (known := [value for run in runs if (value := getattr(run, name)) is not None])

@@ -10,7 +10,7 @@ from agentlens_otel.cli import main
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.evaluators import Judge, build_evaluators
-from agentlens_otel.model import Trace
+from agentlens_otel.model import Run, Trace
 from agentlens_otel.otlp.files import read_traces
 from tests.support.captures import CAPTURES, assert_expected_runs, folder
 
@@ -47,3 +47,21 @@ def test_the_default_checks_pass_good_answers(capture):
     # In these captures the refund really fails.
     expected = "last_tool_succeeded" if capture.endswith("--tool-error") else None
     assert [(name, reason) for name, reason in flagged if name != expected] == []
+
+
+def test_the_timeline_holds_every_call_once_and_is_stored_whole(capture):
+    for run in (run for trace in read_traces([str(folder(capture))]) for run in Reader().runs(trace)):
+        steps, spans = run.timeline, {span.span_id for span in run.spans}
+        ids = [step.span_id for step in steps]
+
+        assert sum(step.kind == "model" for step in steps) == (run.steps or 0)
+        assert [(s.name, s.input, s.output, bool(s.error)) for s in steps if s.kind == "tool"] == [
+            (call.name, call.arguments, call.result, bool(call.error)) for call in run.tools
+        ]
+        assert len(set(ids)) == len(ids) > 0
+        assert all(step.parent_id in (None, *ids[:index]) for index, step in enumerate(steps))
+        assert all((step.span_id in spans) == step.has_span for step in steps)
+        assert set(run.context) <= {text for s in steps if s.kind == "retrieval" for text in s.output or ()}
+        assert Run(**json.loads(json.dumps(run.to_stored()))) == run
+        if offered := {tool.name for tool in run.available_tools}:
+            assert {call.name for call in run.tools} <= offered

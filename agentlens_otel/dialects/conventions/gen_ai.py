@@ -65,6 +65,16 @@ def _indexed(prefix: str, role: str) -> Derived:
     return Derived(f"{prefix}N", read)
 
 
+def _functions(span: Span, _: Sequence[Event]) -> list[Any] | None:
+    prefix = "llm.request.functions."
+    return unflatten(span.attributes, prefix) if prefix + "0.name" in span.attributes else None
+
+
+def _function_names(span: Span, _: Sequence[Event]) -> list[str] | None:
+    names = span.attributes.get("sk.available_functions")
+    return names.split(",") if names else None
+
+
 def _tool_failure(span: Span, _: Sequence[Event]) -> bool:
     return span.attributes.get("gen_ai.tool.status") in ("error", "failed")
 
@@ -130,6 +140,16 @@ DIALECT = Dialect(
             "gen_ai.usage.cache_write_input_tokens",
         ),
         "cost": ("gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost"),
+        "tool_definitions": (
+            "gen_ai.tool.definitions",
+            events.detail("gen_ai.tool.definitions"),
+            Derived("llm.request.functions.N", _functions),
+            "gen_ai.request.available_tools",
+            "model_request_parameters",
+            "gen_ai.agent.tools",
+            Derived("sk.available_functions", _function_names),
+        ),
+        "acting_agent": ("gen_ai.agent.name",),
     },
     # Some frameworks make up a conversation id, so the application's own session id comes first.
     session_keys=("session.id", "gen_ai.conversation.id", "gen_ai.thread.id", *session_keys_under("")),

@@ -71,6 +71,7 @@ DIALECT = Dialect(
         "failed": ("haystack.tool.error",),
         "model": (_reply_meta("model"),),
         "usage": (_reply_meta("usage"),),
+        "tool_definitions": ("haystack.agent.tools",),
     },
     capture_hint="set HAYSTACK_CONTENT_TRACING_ENABLED=true",
 )

@@ -1,6 +1,6 @@
 """The Langfuse SDKs."""
 
-from agentlens_otel.dialects.dialect import Dialect, Role
+from agentlens_otel.dialects.dialect import Dialect, Role, says_agent
 from agentlens_otel.model import Span
 
 _PREFIX = "langfuse.observation."
@@ -45,6 +45,7 @@ DIALECT = Dialect(
         "model": (_PREFIX + "model.name",),
         "usage": (_PREFIX + "usage_details",),
         "cost": (_PREFIX + "cost_details",),
+        "is_agent": (says_agent(_PREFIX + "type"),),
     },
     session_keys=("langfuse.session.id",),
     user_keys=("langfuse.user.id",),

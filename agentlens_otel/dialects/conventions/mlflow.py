@@ -1,6 +1,6 @@
 """MLflow Tracing, which encodes every attribute as JSON, the span type included."""
 
-from agentlens_otel.dialects.dialect import Dialect, Role
+from agentlens_otel.dialects.dialect import Dialect, Role, says_agent
 from agentlens_otel.model import Span
 
 _ROLES = {
@@ -25,6 +25,8 @@ DIALECT = Dialect(
         "output": ("mlflow.spanOutputs",),
         "model": ("invocation_params", "model", "mlflow.llm.model"),
         "usage": ("mlflow.chat.tokenUsage",),
+        "is_agent": (says_agent("mlflow.spanType"),),
+        "tool_definitions": ("mlflow.chat.tools",),
     },
     session_keys=("mlflow.trace.session",),
     user_keys=("mlflow.trace.user",),

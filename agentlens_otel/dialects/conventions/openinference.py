@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentlens_otel.dialects.decoding import unflatten
-from agentlens_otel.dialects.dialect import Derived, Dialect, Role
+from agentlens_otel.dialects.dialect import Derived, Dialect, Role, says_agent
 from agentlens_otel.model import Event, Span
 
 _ROLES = {
@@ -61,6 +61,12 @@ def _documents(span: Span, _: Sequence[Event]) -> list[Any]:
     return unflatten(span.attributes, "retrieval.documents.")
 
 
+def _tools(span: Span, _: Sequence[Event]) -> list[Any]:
+    return [
+        item["tool"].get("json_schema") or item["tool"] for item in unflatten(span.attributes, "llm.tools.")
+    ]
+
+
 DIALECT = Dialect(
     name="OpenInference",
     keys=("openinference.span.kind", "llm.model_name", "input.value", "output.value"),
@@ -79,6 +85,12 @@ DIALECT = Dialect(
         "cache_read_tokens": ("llm.token_count.prompt_details.cache_read",),
         "cache_write_tokens": ("llm.token_count.prompt_details.cache_write",),
         "cost": ("llm.cost.total",),
+        "is_agent": (says_agent("openinference.span.kind"),),
+        "tool_definitions": (
+            Derived("llm.tools.N", _tools),
+            "llm.invocation_parameters",
+            "smolagents.tools_names",
+        ),
     },
     capture_hint="unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other "
     "OPENINFERENCE_HIDE_* variables, and their TraceConfig options",

@@ -43,6 +43,7 @@ DIALECT = Dialect(
         "input_tokens": ("ai.usage.inputTokens", "ai.usage.promptTokens"),
         "cache_read_tokens": ("ai.usage.cachedInputTokens",),
         "output_tokens": ("ai.usage.outputTokens", "ai.usage.completionTokens"),
+        "tool_definitions": ("ai.prompt.tools",),
     },
     session_keys=session_keys_under(*_METADATA),
     user_keys=user_keys_under(*_METADATA),

@@ -6,23 +6,23 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveInt
-
-from agentlens_otel.config import Names
-from agentlens_otel.config.settings import Section, validate
+from agentlens_otel.config.settings import validate
+from agentlens_otel.datasets.columns import Columns
 from agentlens_otel.errors import InputError
-from agentlens_otel.model import Case, Run
+from agentlens_otel.model import Case, Run, ToolCall
+from agentlens_otel.model.history import chat_messages, history_of
+from agentlens_otel.model.run import made_up_id
 from agentlens_otel.sheets import SheetRow, parse_number, read_sheet, write_sheet
 from agentlens_otel.text import one_line
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _ALWAYS_WRITTEN = ("id", "input", "output")
 _LABEL_LENGTH = 128
-_LIST_COLUMNS = ("context", "history", "tools", "tags", "span_errors")
+_LIST_COLUMNS = ("context", "history", "tools", "tags", "span_errors", "timeline", "available_tools")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,78 +36,6 @@ class Example:
     repetition: int = 1
     # The file and line it came from, for messages.
     where: str = field(default="", compare=False)
-
-
-def _as_list(given: Any) -> Any:
-    return list(given) if isinstance(given, list | tuple) else [given]
-
-
-def _names(given: Any) -> Any:
-    if isinstance(given, str):
-        return [name.strip() for name in re.split(r"[,;|\n]", given) if name.strip()]
-    return _as_list(given)
-
-
-def _tool_keys(given: Any) -> Any:
-    """A bare name, or a mapping less the keys that providers add to a call."""
-    if not isinstance(given, Mapping):
-        return {"name": given} if isinstance(given, str) else given
-    call = {key: value for key, value in given.items() if key not in ("id", "call_id", "type", "function")}
-    return {**call, **given["function"]} if isinstance(given.get("function"), Mapping) else call
-
-
-def _turn_keys(given: Any) -> Any:
-    return (
-        {"role": given.get("role"), "content": given.get("content")} if isinstance(given, Mapping) else given
-    )
-
-
-class _Tool(Section):
-    name: str
-    arguments: Any = None
-    result: Any = None
-    error: bool | str | None = None
-
-
-class _Turn(Section):
-    role: str
-    content: Any = ""
-
-
-class _Columns(Section):
-    """The first four describe the case; the others are fields of `Run`."""
-
-    id: str
-    expected: Any = None
-    tags: Annotated[list[str], BeforeValidator(_names)] = []  # noqa: RUF012 - pydantic copies defaults
-    repetition: PositiveInt = 1
-    input: Any = None
-    output: Any = None
-    context: Annotated[list[Any], BeforeValidator(_as_list)] | None = None
-    history: list[Annotated[_Turn, BeforeValidator(_turn_keys)]] | None = None
-    tools: Annotated[list[Annotated[_Tool, BeforeValidator(_tool_keys)]], BeforeValidator(_names)] | None = (
-        None
-    )
-    system: str | None = None
-    trace_id: str | None = None
-    span_id: str | None = None
-    session_id: str | None = None
-    user_id: str | None = None
-    service: str | None = None
-    agent: str | None = None
-    model: str | None = None
-    input_tokens: NonNegativeInt | None = None
-    output_tokens: NonNegativeInt | None = None
-    cost_usd: NonNegativeFloat | None = None
-    steps: NonNegativeInt | None = None
-    error: str | None = None
-    span_errors: Names | None = None
-    start_ns: NonNegativeInt | None = None
-    end_ns: NonNegativeInt | None = None
-    cut: bool | None = None
-    incomplete: bool | None = None
-    paused: bool | None = None
-    attributes: dict[str, Any] | None = None
 
 
 def read_dataset(path: str | os.PathLike[str], *, required: Sequence[str] = ("output",)) -> list[Example]:
@@ -172,7 +100,7 @@ def read_example(record: Any, where: str, required: Sequence[str]) -> Example:
         name = str(key).strip().lower()
         if name in known:
             raise InputError(f"{where}: {name!r} is given twice")
-        if name in _Columns.model_fields:
+        if name in Columns.model_fields:
             known[name] = value
         else:
             extra[key] = value
@@ -183,17 +111,42 @@ def read_example(record: Any, where: str, required: Sequence[str]) -> Example:
             )
     if known["id"] is None or not str(known["id"]).strip():
         raise InputError(f"{where}: the id is empty")
-    row = validate(_Columns, known, where)
-    run = Run(**row.model_dump(exclude={"id", "expected", "tags", "repetition"}, exclude_none=True))
+    row = validate(Columns, known, where)
+    values = row.model_dump(exclude={"id", "expected", "tags", "repetition"}, exclude_none=True)
+    values["history"] = history_of(values.get("history", ()))
+    run = _with_matching_steps(Run(**values), where)
     tags = dict.fromkeys(tag.strip() for tag in row.tags if tag.strip())
     case = Case(row.id.strip(), row.input, row.expected, tuple(tags))
     return Example(case, run, extra, row.repetition, where)
 
 
+def _with_matching_steps(run: Run, where: str) -> Run:
+    """A timeline written by hand may go without ids, and may stand in for `tools` and `context`."""
+    if not run.timeline:
+        return run
+    called = [step for step in run.timeline if step.kind == "tool"]
+    if run.tools and [step.name for step in called] != [call.name for call in run.tools]:
+        raise InputError(
+            f"{where}: `tools` and the tool steps of `timeline` are not the same calls in the same order; "
+            "make them agree, or remove one of the two"
+        )
+    found = (step.output for step in run.timeline if step.kind == "retrieval" and step.output)
+    return run.replace(
+        tools=run.tools
+        or [ToolCall(step.name, step.input, step.output, bool(step.error)) for step in called],
+        context=run.context
+        or [text for each in found for text in (each if isinstance(each, list) else [each])],
+        timeline=[
+            step if step.span_id else replace(step, span_id=made_up_id(run.span_id, number), has_span=False)
+            for number, step in enumerate(run.timeline)
+        ],
+    )
+
+
 def _sheet_record(row: SheetRow) -> dict[str, Any]:
     record: dict[str, Any] = {}
     for column, cell in row.cells.items():
-        if column not in _Columns.model_fields:
+        if column not in Columns.model_fields:
             record[column] = cell
         elif not cell.strip():
             record[column] = None
@@ -215,7 +168,9 @@ def _sheet_record(row: SheetRow) -> dict[str, Any]:
 
 def _must_be_json(column: str, cell: str) -> bool:
     """A passage or an expected answer may begin with a bracket; a tag or a tool's name does not."""
-    return column in ("history", "attributes") or (column in ("tags", "tools") and cell.strip()[0] in "[{")
+    return column in ("history", "attributes", "timeline") or (
+        column in ("tags", "tools", "available_tools") and cell.strip()[0] in "[{"
+    )
 
 
 def _structured(cell: str) -> Any:
@@ -251,7 +206,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def _record(example: Example) -> dict[str, Any]:
-    case, run = example.case, example.run.to_json()
+    case, run = example.case, example.run.to_stored() | {"history": chat_messages(example.run.history)}
     record = {
         "id": case.id,
         "input": run["input"] if case.input is None else case.input,
