@@ -57,12 +57,13 @@ def test_every_table_is_erased_or_declared_free_of_content(store, location, judg
     settings = {
         "store": location,
         "judge": judge_server.settings,
-        "evaluators": ["no_error", {"llm_pass_fail": "Helps"}],
+        "evaluators": ["no_error", {"llm_pass_fail": "Helps"}, "resolution"],
+        "blame": False,
         "export": {"endpoint": backend.url, "forward": True, "hold": 300},
     }
     judged, waiting, open_ = builders = [TraceBuilder() for _ in range(3)]
     with Serve(settings) as serve:
-        spans = judged.run(MARKER, MARKER, attributes={"user.id": USER}, error=MARKER)
+        spans = judged.run(MARKER, MARKER, attributes={"user.id": USER, "session.id": MARKER}, error=MARKER)
         spans.append(judged.span("tool", spans[-1], TOOL | {"gen_ai.tool.name": MARKER}, error=MARKER))
         serve.send(spans)
         serve.advance(11)
@@ -71,7 +72,7 @@ def test_every_table_is_erased_or_declared_free_of_content(store, location, judg
         assert (
             serve.request("POST", "/v1/feedback", thumb, {"Content-Type": "application/json"}).status == 200
         )
-        serve.send(waiting.run(f"Later {MARKER}", attributes={"user.id": USER}))
+        serve.send(waiting.run(f"Later {MARKER}", attributes={"user.id": USER, "session.id": MARKER}))
         serve.advance(11)
         serve.send(open_.run(MARKER, attributes={"user.id": USER}))
         SearchIndex(db).catch_up()

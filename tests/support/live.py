@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 from tests.support.judged_store import cli_json, verdict
@@ -40,3 +41,16 @@ def report(name, *options):
 
 def holds(rate, truth):
     return rate["low"] <= truth <= rate["high"]
+
+
+def turn(session, number, answer=GOOD, ids=None, **top):
+    """One turn in a trace of its own, with no history in its spans."""
+    attributes = {"session.id": session} | top.pop("attributes", {})
+    return TraceBuilder(ids).run(
+        f"ask{number} of {session}", answer, at=60 * number, attributes=attributes, **top
+    )
+
+
+def asked(prompt):
+    """The numbers of the turns in a prompt, in its order."""
+    return [int(number) for number in re.findall(r"ask(\d+) of", prompt)]
