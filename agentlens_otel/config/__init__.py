@@ -44,6 +44,10 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
+def _one_or_more(given: Any) -> Any:
+    return [given] if isinstance(given, str | Mapping) else given
+
+
 Share = Annotated[float, Field(ge=0, le=1)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
@@ -129,6 +133,15 @@ class TlsSettings(Section):
         return self
 
 
+class ScoreSettings(Section):
+    """A backend that gets verdicts as scores of its own. `backend` names a module of `emit.backends`."""
+
+    backend: Literal["phoenix", "langfuse"]
+    endpoint: HttpUrl = Field(repr=False)
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    tls: TlsSettings = Field(default_factory=TlsSettings)
+
+
 class ExportSettings(Section):
     endpoint: HttpUrl | None = None
     protocol: Literal["http/protobuf", "grpc"] | None = None
@@ -138,6 +151,17 @@ class ExportSettings(Section):
     hold: NonNegativeFloat = 30
     explanations: bool = True
     metrics_interval: PositiveFloat = 10
+    # None means all that OTEL_TRACES_EXPORTER and its kin leave on.
+    signals: Annotated[list[Literal["traces", "logs", "metrics"]], BeforeValidator(_one_or_more)] | None = (
+        None
+    )
+    scores: Annotated[list[ScoreSettings], BeforeValidator(_one_or_more)] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _forwarding_has_traces(self) -> Self:
+        if self.forward and self.signals is not None and "traces" not in self.signals:
+            raise ValueError("forward needs traces among the signals, or the spans would go nowhere")
+        return self
 
 
 class FieldSettings(Section):

@@ -2,30 +2,39 @@
 
 import base64
 import ipaddress
+import logging
 import os
 import re
 import socket
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from agentlens_otel.config import ExportSettings, TlsSettings
+from agentlens_otel.config import ExportSettings, ScoreSettings, TlsSettings
+from agentlens_otel.emit.senders import TIMEOUT_SECONDS
 from agentlens_otel.errors import InputError
-from agentlens_otel.store.outbox import Signal
+from agentlens_otel.store.outbox import SIGNALS, Signal
 
-SIGNALS: tuple[Signal, ...] = ("traces", "logs", "metrics")
+log = logging.getLogger("agentlens_otel")
+# The standard gives the timeout in milliseconds, but Python's exporters have long read it as seconds.
+_LONGEST_TIMEOUT_IN_SECONDS = 120
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Where one signal is exported to, with the transport, headers and TLS settings to use."""
+    """Where one kind of request goes, with the transport, headers and TLS settings to use."""
 
-    signal: Signal
     url: str = field(repr=False)
     grpc: bool
     headers: Mapping[str, str] = field(repr=False)
     tls: TlsSettings
+    # Seconds for the whole of a request.
+    timeout: float = TIMEOUT_SECONDS
+    # None leaves the choice to the sender.
+    compression: str | None = None
 
     @property
     def address(self) -> tuple[str, int]:
@@ -47,27 +56,80 @@ def _variable(signal: Signal, name: str) -> str:
     )
 
 
+def signals_on(settings: ExportSettings) -> set[Signal]:
+    """`export.signals` overrules the variables. So does forwarding, for which a host turns its own
+    export off.
+    """
+    if settings.signals is not None:
+        return set(settings.signals)
+    off = {
+        each for each in SIGNALS if os.getenv(f"OTEL_{each.upper()}_EXPORTER", "").strip().lower() == "none"
+    }
+    return {each for each in SIGNALS if each not in off or (each == "traces" and settings.forward)}
+
+
 def resolve_endpoints(settings: ExportSettings) -> dict[Signal, Endpoint]:
+    """Also those of signals that are off."""
     found = {}
     for signal in SIGNALS:
         if endpoint := _resolve(settings, signal):
-            try:
-                valid = bool(endpoint.address[0])
-            except ValueError:
-                valid = False
-            if not valid:
-                raise InputError("the export endpoint is not a URL such as http://127.0.0.1:14318")
+            _require_url(endpoint, "the export endpoint is not a URL such as http://127.0.0.1:14318")
+            endpoint = replace(endpoint, timeout=_timeout(signal), compression=_compression(signal))
             found[signal] = _with_login_as_header(endpoint)
     return found
+
+
+def score_endpoint(settings: ScoreSettings, authorization: str | None) -> Endpoint:
+    """A login in the URL or the headers comes before `authorization`."""
+    source = f"export.scores ({settings.backend})"
+    endpoint = Endpoint(settings.endpoint, False, _configured_headers(settings.headers, source), settings.tls)
+    _require_url(endpoint, f"{source}: the endpoint is not a URL such as http://127.0.0.1:6006")
+    endpoint = _with_login_as_header(endpoint)
+    default = _checked([("authorization", authorization)], f"{source}, in its key") if authorization else {}
+    return replace(endpoint, headers=default | dict(endpoint.headers))
+
+
+def _require_url(endpoint: Endpoint, otherwise: str) -> None:
+    with suppress(ValueError):
+        if endpoint.address[0]:
+            return
+    raise InputError(otherwise)
+
+
+def _timeout(signal: Signal) -> float:
+    if not (given := _variable(signal, "TIMEOUT").strip()):
+        return TIMEOUT_SECONDS
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", given) or not (number := float(given)):
+        _ignore("TIMEOUT", "a number above 0")
+        return TIMEOUT_SECONDS
+    return number if number <= _LONGEST_TIMEOUT_IN_SECONDS else number / 1000
+
+
+def _compression(signal: Signal) -> str | None:
+    given = _variable(signal, "COMPRESSION").strip().lower()
+    if given in ("", "gzip", "deflate", "none"):
+        return given or None
+    _ignore("COMPRESSION", "gzip, deflate or none")
+    return None
+
+
+@cache
+def _ignore(name: str, expected: str) -> None:
+    """Said once. The variable may be meant for the host's own exporter, so it stops nothing."""
+    log.warning("agentlens-otel: OTEL_EXPORTER_OTLP_%s is ignored, because it is not %s", name, expected)
+
+
+def basic_login(name: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{name}:{password}".encode()).decode()
 
 
 def _with_login_as_header(endpoint: Endpoint) -> Endpoint:
     parts = urlsplit(endpoint.url)
     if parts.username is None:
         return endpoint
-    login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+    login = basic_login(unquote(parts.username), unquote(parts.password or ""))
     url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    return replace(endpoint, url=url, headers={"authorization": f"Basic {login}", **endpoint.headers})
+    return replace(endpoint, url=url, headers={"authorization": login, **endpoint.headers})
 
 
 def _checked(headers: Iterable[tuple[str, str]], source: str) -> dict[str, str]:
@@ -80,12 +142,12 @@ def _checked(headers: Iterable[tuple[str, str]], source: str) -> dict[str, str]:
     return checked
 
 
-def _configured_headers(settings: ExportSettings) -> dict[str, str]:
-    for variable in re.findall(r"\$\{(\w+)\}", " ".join(settings.headers.values())):
+def _configured_headers(headers: Mapping[str, str], source: str) -> dict[str, str]:
+    for variable in re.findall(r"\$\{(\w+)\}", " ".join(headers.values())):
         if variable not in os.environ:
-            raise InputError(f"export.headers: ${variable} is not set")
-    expanded = ((name, os.path.expandvars(value)) for name, value in settings.headers.items())
-    return _checked(expanded, "export.headers")
+            raise InputError(f"{source}: ${variable} is not set")
+    expanded = ((name, os.path.expandvars(value)) for name, value in headers.items())
+    return _checked(expanded, source)
 
 
 def _inherited_headers(signal: Signal) -> dict[str, str]:
@@ -96,12 +158,12 @@ def _inherited_headers(signal: Signal) -> dict[str, str]:
 
 
 def _resolve(settings: ExportSettings, signal: Signal) -> Endpoint | None:
-    headers = _configured_headers(settings)
+    headers = _configured_headers(settings.headers, "export.headers")
     if settings.endpoint:
         # The host's OTLP headers are credentials for the host's endpoint, so they never go to this one.
         grpc = settings.protocol == "grpc"
         url = settings.endpoint if grpc else f"{settings.endpoint.removesuffix('/v1/traces')}/v1/{signal}"
-        return Endpoint(signal, url, grpc, headers, settings.tls)
+        return Endpoint(url, grpc, headers, settings.tls)
     url = _variable(signal, "ENDPOINT")
     if not url:
         return None
@@ -113,7 +175,12 @@ def _resolve(settings: ExportSettings, signal: Signal) -> Endpoint | None:
     tls = settings.tls
     if not tls.ca and (ca := _variable(signal, "CERTIFICATE")):
         tls = tls.model_copy(update={"ca": Path(ca)})
-    return Endpoint(signal, url, grpc, _inherited_headers(signal) | headers, tls)
+    if not tls.cert and (cert := _variable(signal, "CLIENT_CERTIFICATE")):
+        # One file may hold both.
+        tls = tls.model_copy(
+            update={"cert": Path(cert), "key": Path(_variable(signal, "CLIENT_KEY") or cert)}
+        )
+    return Endpoint(url, grpc, _inherited_headers(signal) | headers, tls)
 
 
 def refuse_loop(endpoints: Iterable[Endpoint], listeners: Iterable[tuple[str, int]]) -> None:

@@ -11,6 +11,7 @@ from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricReader
 from opentelemetry.sdk.resources import Resource
 
+from agentlens_otel.emit.exporter import report_failure, report_rejected
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.senders import Sender, SendError
 
@@ -34,10 +35,11 @@ class MetricPusher:
     def push(self, monitor: Monitor) -> None:
         if data := self.reader.get_metrics_data():
             try:
-                self._sender.send(encode_metrics(data).SerializeToString())
+                report_rejected(
+                    monitor, "metrics", self._sender.send(encode_metrics(data).SerializeToString())
+                )
             except SendError as error:
-                monitor.count("export.failures", signal="metrics")
-                monitor.notice("export.metrics", f"export of metrics failed: {error}")
+                report_failure(monitor, "metrics", error, "is part of the next export")
 
 
 class PrometheusPage:

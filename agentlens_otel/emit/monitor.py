@@ -24,6 +24,7 @@ class Monitor:
         self._tallies: defaultdict[str, float] = defaultdict(float)
         self._notices: dict[str, str] = {}
         self._logged: dict[str, float] = {}
+        self._said: set[str] = set()
 
     def count(self, name: str, amount: float = 1, **labels: str) -> None:
         """`name` is one of names.COUNTERS."""
@@ -36,14 +37,22 @@ class Monitor:
         with self._lock:
             self._tallies[name] += amount
 
-    def notice(self, kind: str, message: str) -> None:
-        """A problem that the operator should know of. Each kind is logged at most once an hour."""
+    def notice(self, kind: str, message: str, *, once: bool = False) -> None:
+        """A problem that the operator should know of. Each kind is logged at most once an hour.
+
+        With `once`, the same message is never logged again.
+        """
         now = self._clock()
         with self._lock:
             self._notices[kind] = message
-            if kind in self._logged and now - self._logged[kind] < _REPEAT_AFTER_SECONDS:
+            if once:
+                if message in self._said:
+                    return
+                self._said.add(message)
+            elif kind in self._logged and now - self._logged[kind] < _REPEAT_AFTER_SECONDS:
                 return
-            self._logged[kind] = now
+            else:
+                self._logged[kind] = now
         log.warning("agentlens-otel: %s", message)
 
     def clear(self, kind: str) -> None:

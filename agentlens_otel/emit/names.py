@@ -55,5 +55,6 @@ COUNTERS = {
     "judge.cost_usd": "What judges cost, where the price is known",
     "judge.cache_hits": "Verdicts taken from the cache",
     "export.failures": "Export attempts that failed",
+    "export.rejected": "Spans, events or data points that a backend left out of a request that it took",
     "export.dropped": "Export requests given up",
 }

@@ -18,7 +18,7 @@ from agentlens_otel.text import storable
 
 Value = str | bool | int | float
 _SAMPLED = 1
-_MAX_TEXT = 4000
+MAX_TEXT = 4000
 
 
 def result_attributes(result: EvalResult, *, explain: bool) -> dict[str, Value]:
@@ -90,7 +90,7 @@ def _score(value: float | None) -> float | None:
 
 def _known(attributes: Mapping[str, Any]) -> dict[str, Value]:
     return {
-        storable(key): storable(value[:_MAX_TEXT]) if isinstance(value, str) else value
+        storable(key): storable(value[:MAX_TEXT]) if isinstance(value, str) else value
         for key, value in attributes.items()
         if value is not None
     }

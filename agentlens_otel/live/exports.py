@@ -8,18 +8,18 @@ from agentlens_otel.emit.exporter import OutboxExporter
 from agentlens_otel.emit.meters import MetricPusher
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.senders import Sender
-from agentlens_otel.store.outbox import Outbox, Signal
+from agentlens_otel.store.outbox import Outbox
 
 # At shutdown, how long a backend that is known to be failing gets to answer.
 _LAST_TRY_SECONDS = 1
 
 
 class Exports:
-    """Runs a loop for each outbox and signal. Deadlines are on the monotonic clock."""
+    """Runs a loop for each outbox and destination. Deadlines are on the monotonic clock."""
 
     def __init__(
         self,
-        senders: Mapping[Signal, Sender],
+        senders: Mapping[str, Sender],
         pusher: MetricPusher | None,
         metrics_interval: float,
         monitor: Monitor,
@@ -28,6 +28,9 @@ class Exports:
         self._senders = senders
         self._monitor = monitor
         self._clock = clock
+        for destination in senders:
+            # `increase()` misses the first step of a series that did not start at zero.
+            monitor.metrics.add("export.rejected", 0, {"signal": destination})
         self.outboxes: list[Outbox] = []
         self._exporters: list[OutboxExporter] = []
         # Woken whenever there are new results, and emptied in this order by `flush`.
@@ -41,11 +44,13 @@ class Exports:
 
     def send_from(self, outbox: Outbox) -> None:
         self.outboxes.append(outbox)
-        for signal, sender in self._senders.items():
-            if signal != "metrics":
-                exporter = OutboxExporter(signal, outbox, sender, self._monitor, self._clock)
+        for destination, sender in self._senders.items():
+            if destination != "metrics":
+                exporter = OutboxExporter(destination, outbox, sender, self._monitor, self._clock)
                 self._exporters.append(exporter)
-                self._loops.append(Loop(f"export of {signal}", exporter.deliver, 0.25, self._monitor.notice))
+                self._loops.append(
+                    Loop(f"export of {destination}", exporter.deliver, 0.25, self._monitor.notice)
+                )
 
     def forward_with(self, step: Callable[[], object]) -> None:
         """It may fill an outbox, so it goes first."""
@@ -78,3 +83,5 @@ class Exports:
         self.flush(deadline)
         for loop in (*self._loops, self._push):
             loop.stop(deadline)
+        for sender in self._senders.values():
+            sender.close()

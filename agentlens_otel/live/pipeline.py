@@ -39,7 +39,6 @@ from agentlens_otel.live.upkeep import Upkeep
 from agentlens_otel.model import Run
 from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.jobs import JOB_KINDS, JobKind
-from agentlens_otel.store.outbox import Signal
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.store import Store
 
@@ -57,7 +56,7 @@ class Pipeline:
         self,
         config: Config,
         store: Store,
-        senders: Mapping[Signal, Sender],
+        senders: Mapping[str, Sender],
         *,
         evaluators: Sequence[Evaluator] | None = None,
         kinds: Sequence[JobKind] = JOB_KINDS,

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +15,10 @@ from opentelemetry.sdk.trace.export import SpanExporter
 from agentlens_otel.assembly.live import Assembled, LiveTraces
 from agentlens_otel.assembly.structure import may_be_top
 from agentlens_otel.config import Config, RetentionSettings
-from agentlens_otel.emit.endpoints import resolve_endpoints
+from agentlens_otel.emit.destinations import build_senders
+from agentlens_otel.emit.endpoints import resolve_endpoints, score_endpoint, signals_on
 from agentlens_otel.emit.names import SCOPE
-from agentlens_otel.emit.senders import Sender, sender_for
+from agentlens_otel.emit.senders import Sender
 from agentlens_otel.errors import InputError, StoreError
 from agentlens_otel.evaluators.base import Evaluator
 from agentlens_otel.live.deciding import Decided
@@ -52,20 +53,35 @@ class Setup:
     clock: Callable[[], float]
 
 
-def _senders(setup: Setup) -> dict[Signal, Sender]:
-    senders = {signal: sender_for(to) for signal, to in resolve_endpoints(setup.config.export).items()}
-    if setup.exporter:
+def _may_use(setup: Setup, signal: Signal, given: object) -> bool:
+    """What the program handed us counts for more than a variable, but not for more than `export.signals`."""
+    export = setup.config.export
+    return signal in signals_on(export) or (given is not None and export.signals is None)
+
+
+def _senders(setup: Setup) -> dict[str, Sender]:
+    senders = build_senders(setup.config.export)
+    if setup.exporter and _may_use(setup, "traces", setup.exporter):
         senders["traces"] = SpanExporterSender(setup.exporter)
-    if provider := setup.logger_provider or ("logs" not in senders and global_logger_provider()):
+    provider = setup.logger_provider or ("logs" not in senders and global_logger_provider())
+    if provider and _may_use(setup, "logs", setup.logger_provider):
         senders["logs"] = LoggerSender(provider)
     if setup.config.export.forward and "traces" not in senders:
         raise InputError("export.forward needs an exporter or export.endpoint, or the spans would go nowhere")
     return senders
 
 
+def _meter_provider(setup: Setup, senders: Mapping[str, Sender]) -> metrics.MeterProvider | None:
+    if not _may_use(setup, "metrics", setup.meter_provider):
+        return metrics.NoOpMeterProvider()
+    return setup.meter_provider or (None if "metrics" in senders else metrics.get_meter_provider())
+
+
 def _route(setup: Setup) -> str:
     """Equal for the processes, and the restarts, that export to one place."""
-    endpoints = sorted(map(str, resolve_endpoints(setup.config.export).values()))
+    export = setup.config.export
+    endpoints = sorted(map(str, resolve_endpoints(export).values()))
+    endpoints += [f"{each.backend}={score_endpoint(each, None)}" for each in export.scores]
     return " ".join([type(setup.exporter).__name__, *endpoints])
 
 
@@ -92,8 +108,7 @@ class InProcess:
             self.store,
             senders,
             evaluators=setup.evaluators,
-            meter_provider=setup.meter_provider
-            or (None if "metrics" in senders else metrics.get_meter_provider()),
+            meter_provider=_meter_provider(setup, senders),
             clock=setup.clock,
         )
         self._queue = queue

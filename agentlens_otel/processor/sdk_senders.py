@@ -13,7 +13,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_span_in_context
 
 from agentlens_otel.emit.names import SCOPE
-from agentlens_otel.emit.senders import SendError
+from agentlens_otel.emit.senders import Sender, SendError
 from agentlens_otel.otlp.reading import parse_spans, read_logs
 
 
@@ -21,7 +21,7 @@ def _context(trace_id: str, span_id: str | None) -> SpanContext:
     return SpanContext(int(trace_id, 16), int(span_id or "0", 16), False, TraceFlags(TraceFlags.SAMPLED))
 
 
-class SpanExporterSender:
+class SpanExporterSender(Sender):
     """Hands evaluation spans and forwarded spans to the program's own exporter, one call at a time."""
 
     def __init__(self, exporter: SpanExporter) -> None:
@@ -56,7 +56,7 @@ class SpanExporterSender:
             raise SendError(f"{name} reported a failure")
 
 
-class LoggerSender:
+class LoggerSender(Sender):
     """Hands evaluation events to the program's own logger provider."""
 
     def __init__(self, logger_provider: Any) -> None:

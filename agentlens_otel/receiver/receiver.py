@@ -18,7 +18,7 @@ from agentlens_otel.receiver.assembler import Assembler
 from agentlens_otel.receiver.ingest import Ingest
 from agentlens_otel.store.connect import connect, connect_despite_outage
 from agentlens_otel.store.held import HeldSpans
-from agentlens_otel.store.outbox import Outbox, Signal
+from agentlens_otel.store.outbox import Outbox
 from agentlens_otel.store.spool import Spool
 from agentlens_otel.store.store import Store
 
@@ -36,7 +36,7 @@ class Receiver:
     def __init__(
         self,
         config: Config,
-        senders: Mapping[Signal, Sender],
+        senders: Mapping[str, Sender],
         *,
         readers: Sequence[MetricReader] = (),
         clock: Callable[[], float] = time.time,

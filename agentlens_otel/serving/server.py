@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from agentlens_otel.config import Config
-from agentlens_otel.emit.endpoints import refuse_loop, resolve_endpoints
+from agentlens_otel.emit.destinations import build_senders
 from agentlens_otel.emit.meters import PrometheusPage
-from agentlens_otel.emit.senders import sender_for
 from agentlens_otel.reading import StoreReader
 from agentlens_otel.receiver.otlp_grpc import start_grpc
 from agentlens_otel.receiver.otlp_http import add_otlp_routes
@@ -44,10 +43,8 @@ def serving(
 ) -> Iterator[Server]:
     token = Token()
     token.require_beyond_loopback(grpc, http, allow_open=allow_open)
-    endpoints = resolve_endpoints(config.export) if export else {}
-    refuse_loop(endpoints.values(), [grpc, http])
+    senders = build_senders(config.export, listeners=[grpc, http]) if export else {}
     page = PrometheusPage()
-    senders = {signal: sender_for(endpoint) for signal, endpoint in endpoints.items()}
     receiver = Receiver(config, senders, readers=[page.reader], clock=clock)
     receiver.start()
     # Unwound in reverse: the ports close first, and the receiver then drains what came through them.

@@ -1,4 +1,4 @@
-"""Serialised OTLP requests that wait, durably, to be exported."""
+"""Serialised requests that wait, durably, to be sent."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -7,24 +7,34 @@ from typing import Literal
 from agentlens_otel.store.database import Database, chunks, marks
 
 Signal = Literal["traces", "logs", "metrics"]
+SIGNALS: tuple[Signal, ...] = ("traces", "logs", "metrics")
 # Longer than one attempt to send, and short enough to resume soon after a crash.
-_LEASE_SECONDS = 12
+LEASE_SECONDS = 12
+BATCH_REQUESTS = 500
 # Well under the 4 MiB that a gRPC server takes by default.
 _BATCH_BYTES = 2 * 2**20
 
 
 class Outbox:
-    """Takes only the requests of its own `route`, so that none leaves by another application's exporter."""
+    """Keeps requests by destination, which is an OTLP signal or the name of any other sender.
+
+    It takes only those of its own `route`, so that none leaves by another application's exporter.
+    """
 
     def __init__(self, db: Database, route: str = "") -> None:
         self.db = db
         self._route = route
 
     def put(
-        self, signal: Signal, requests: Iterable[tuple[str, bytes]], now: float, *, acknowledged: bool = False
+        self,
+        destination: str,
+        requests: Iterable[tuple[str, bytes]],
+        now: float,
+        *,
+        acknowledged: bool = False,
     ) -> None:
         """Each request comes with the id of the trace it is about. Joins the caller's transaction."""
-        common = (self._route, int(acknowledged), signal, now)
+        common = (self._route, int(acknowledged), destination, now)
         if rows := [(*common, trace_id, len(body), body) for trace_id, body in requests]:
             self.db.execute_many(
                 "INSERT INTO outbox (route, is_acknowledged, signal, due, trace_id, size, body)"
@@ -32,13 +42,18 @@ class Outbox:
                 rows,
             )
 
-    def take(self, signal: Signal, now: float) -> dict[int, bytes]:
+    def take(
+        self, destination: str, now: float, limit: int = BATCH_REQUESTS, lease: float = LEASE_SECONDS
+    ) -> dict[int, bytes]:
         """Lease one batch of requests, by id."""
-        due = "SELECT id, size FROM outbox WHERE route = ? AND signal = ? AND due <= ? ORDER BY due LIMIT 500"
-        if not self.db.query(due, [self._route, signal, now]):
+        due = (
+            "SELECT id, size FROM outbox WHERE route = ? AND signal = ? AND due <= ? ORDER BY due, id LIMIT ?"
+        )
+        wanted = [self._route, destination, now, limit]
+        if not self.db.query(due, wanted):
             return {}
         with self.db.transaction():
-            rows = self.db.query(f"{due} {self.db.skip_locked}", [self._route, signal, now])
+            rows = self.db.query(f"{due} {self.db.skip_locked}", wanted)
             totals = accumulate(size for _, size in rows)
             ids = [
                 row[0]
@@ -49,15 +64,13 @@ class Outbox:
                 return {}
             taken = self.db.query(
                 f"UPDATE outbox SET due = ? WHERE id IN ({marks(ids)}) RETURNING id, body",
-                [now + _LEASE_SECONDS, *ids],
+                [now + lease, *ids],
             )
         return {row_id: bytes(body) for row_id, body in sorted(taken)}
 
-    def renew(self, ids: Sequence[int], now: float) -> None:
-        self.give_back(ids, now + _LEASE_SECONDS)
-
-    def give_back(self, ids: Sequence[int], now: float) -> None:
-        self.db.execute(f"UPDATE outbox SET due = ? WHERE id IN ({marks(ids)})", [now, *ids])
+    def put_off(self, ids: Sequence[int], until: float) -> None:
+        """Renews a lease or, with a time that has come, ends it."""
+        self.db.execute(f"UPDATE outbox SET due = ? WHERE id IN ({marks(ids)})", [until, *ids])
 
     def remove(self, ids: Sequence[int]) -> None:
         for some in chunks(ids):

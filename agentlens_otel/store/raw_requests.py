@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.outbox import Signal
+from agentlens_otel.store.outbox import SIGNALS, Signal
 
 _SIGNAL_OF = {"spool_parts": "signal", "spool_held": "'traces'", "outbox": "signal"}
 
@@ -43,6 +43,8 @@ def _requests(db: Database, table: str, condition: str) -> Iterator[RawRequest]:
     # Those that come later are left out, or under load this would never end.
     after, last = 0, db.scalar(f"SELECT max(id) FROM {table}") or 0
     sql = f"SELECT id, {_SIGNAL_OF[table]}, body FROM {table} WHERE id > ? AND id <= ? AND {condition}"
+    # What else waits in the outbox is not OTLP, and is found by its trace id.
+    sql += f" AND {_SIGNAL_OF[table]} IN {SIGNALS}"
     while rows := db.query(f"{sql} ORDER BY id LIMIT 100", [after, last]):
         yield from (RawRequest(row_id, signal, bytes(body)) for row_id, signal, body in rows)
         after = rows[-1][0]

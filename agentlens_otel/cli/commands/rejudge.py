@@ -37,8 +37,7 @@ def command(
     from agentlens_otel.calibration.asking import total
     from agentlens_otel.calibration.display import agree_to_spend
     from agentlens_otel.config import SamplingSettings
-    from agentlens_otel.emit.endpoints import resolve_endpoints
-    from agentlens_otel.emit.senders import sender_for
+    from agentlens_otel.emit.destinations import build_senders
     from agentlens_otel.live.pipeline import Pipeline
     from agentlens_otel.live.rejudge import Rejudging, see_through
     from agentlens_otel.review.judges import configured_judges
@@ -55,9 +54,7 @@ def command(
         cost = total(each.cost() for each in work)
         if not agree_to_spend("Rejudging takes", cost, dry_run=dry_run, ask=not yes, as_json=as_json):
             return
-        endpoints = resolve_endpoints(config.export)
-        endpoints.pop("metrics", None)
-        senders = {signal: sender_for(to) for signal, to in endpoints.items()}
+        senders = build_senders(config.export, signals=["traces", "logs"])
         outside_budget = config.model_copy(update={"sampling": SamplingSettings()})
         pipeline = Pipeline(outside_budget, store, senders, evaluators=judges, kinds=["rejudge"])
         with (

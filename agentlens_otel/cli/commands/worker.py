@@ -20,8 +20,7 @@ def command(config: Config) -> None:
 
     Give it the receivers' configuration: it takes the jobs of the evaluator versions that it has.
     """
-    from agentlens_otel.emit.endpoints import resolve_endpoints
-    from agentlens_otel.emit.senders import sender_for
+    from agentlens_otel.emit.destinations import build_senders
     from agentlens_otel.errors import InputError
     from agentlens_otel.evaluators.base import Judge
     from agentlens_otel.live.pipeline import Pipeline
@@ -29,7 +28,7 @@ def command(config: Config) -> None:
     from agentlens_otel.store.connect import await_first_contact, connect_despite_outage
     from agentlens_otel.store.store import Store
 
-    senders = {signal: sender_for(to) for signal, to in resolve_endpoints(config.export).items()}
+    senders = build_senders(config.export)
     store = Store(connect_despite_outage(config.store))
     pipeline = Pipeline(config, store, senders)
     if not (
