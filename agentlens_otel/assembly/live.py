@@ -4,14 +4,17 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from agentlens_otel.assembly.repeats import TRACE_BYTES, Repeats
 from agentlens_otel.assembly.structure import ancestors, split_off_late, tombstone_of
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.model import Event, Run, Span, Trace
 
 _MAX_BYTES = 128 * 2**20
-# About what the SDK's objects for one span take, beside its text.
-_SPAN_BYTES = 2000
+# About what the objects for one span take, beside its text.
+_SPAN_BYTES = 1000
+# A trace with more spans is measured, and rid of its repeats, even if it is complete at once.
+_FEW_SPANS = 32
 _MAX_TOMBSTONES = 10_000
 _MAX_TOMBSTONE_IDS = 20_000
 # After an agent ends under an open parent, a handoff to another would start within this many seconds.
@@ -24,9 +27,9 @@ _LATE_ATTRIBUTE_SCOPES = (
 )
 
 
-def approximate_bytes(items: Sequence[Span | Event]) -> int:
-    texts = [str(value) for item in items for value in item.attributes.values()]
-    return _SPAN_BYTES * len(items) + sum(map(len, texts))
+def _approximate_bytes(item: Span | Event) -> int:
+    body = len(str(item.body)) if isinstance(item, Event) else sum(map(_approximate_bytes, item.events))
+    return _SPAN_BYTES + body + sum(map(len, map(str, item.attributes.values())))
 
 
 @dataclass(slots=True)
@@ -42,31 +45,75 @@ class _Buffered:
     is_settling: bool = False
     # When each finished run under an open parent was first seen so.
     finished_at: dict[str | None, float] = field(default_factory=dict)
-    # How many spans and log records `size` has counted, and their bytes.
-    measured: tuple[int, int, int] = (0, 0, 0)
+    # The bytes of each span that has been measured, and how many log records have.
+    sizes: list[int] = field(default_factory=list)
+    measured_logs: int = 0
+    measured_bytes: int = 0
+    # Set once the trace is large. Its spans then hold what they repeat only once.
+    repeats: Repeats | None = None
 
     def size(self) -> int:
-        """Measured only for traces that stay, and each span once."""
-        spans, logs, size = self.measured
-        if spans < len(self.spans) or logs < len(self.logs):
-            size += approximate_bytes(self.spans[spans:]) + approximate_bytes(self.logs[logs:])
-            size += sum(len(str(log.body)) for log in self.logs[logs:])
-            self.measured = len(self.spans), len(self.logs), size
-        return size
+        """Measures each span once, and takes out what it repeats."""
+        for index in range(len(self.sizes), len(self.spans)):
+            if self.repeats is None and self.measured_bytes > TRACE_BYTES:
+                self.repeats = Repeats()
+            if self.repeats is None:
+                size = _approximate_bytes(self.spans[index])
+            else:
+                self.spans[index], size = self.repeats.without(self.spans[index])
+                size += _SPAN_BYTES
+            self.sizes.append(size)
+            self.measured_bytes += size
+        self.measured_bytes += sum(map(_approximate_bytes, self.logs[self.measured_logs :]))
+        self.measured_logs = len(self.logs)
+        return self.measured_bytes + (self.repeats.size if self.repeats else 0)
+
+    def keep_only(self, spans: Sequence[Span], gone: Collection[str]) -> None:
+        """Keep these spans, but for those that are gone, and their log records."""
+        sizes = {id(span): size for span, size in zip(self.spans, self.sizes, strict=False)}
+        self.spans = [span for span in spans if span.span_id not in gone]
+        self.sizes = [sizes.get(id(span)) or _approximate_bytes(span) for span in self.spans]
+        self.logs = [log for log in self.logs if log.span_id not in gone]
+        self.measured_logs, self.measured_bytes = 0, sum(self.sizes)
+        if gone:
+            # Or each turn of a long session would keep those before it alive.
+            self.repeats = None
+
+
+@dataclass(slots=True)
+class Completed:
+    """The runs of one trace that have just become complete, with all that they were read from."""
+
+    runs: list[Run]
+    source: Trace
+    # Set for a large trace, whose spans rebuild what they repeat each time that they are read.
+    compact_bytes: int | None
+
+    def size(self) -> int:
+        items: list[Span | Event] = [*self.source.spans, *self.source.logs]
+        return self.compact_bytes or sum(map(_approximate_bytes, items))
 
 
 @dataclass(slots=True)
 class Assembled:
-    complete: list[Run] = field(default_factory=list)
+    completed: list[Completed] = field(default_factory=list)
     shed: list[Run] = field(default_factory=list)
+    # For each trace whose spans were dropped, the limit that it met, in words.
+    too_large: dict[str, str] = field(default_factory=dict)
     # For each trace that was looked at, the top spans of its runs that are still waiting.
     waiting_tops: dict[str, set[str | None]] = field(default_factory=dict)
     late_spans: int = 0
     shed_spans: int = 0
     ignored_traces: int = 0
 
+    @property
+    def complete(self) -> list[Run]:
+        return [run for each in self.completed for run in each.runs]
+
 
 class LiveTraces:
+    """Holds ended spans and log records until the runs that they belong to are complete."""
+
     def __init__(self, config: Config, reader: Reader) -> None:
         self._waits = config.assembly
         self._max_trace_spans = config.limits.trace_spans
@@ -128,10 +175,13 @@ class LiveTraces:
         flush: bool,
         assembled: Assembled,
     ) -> None:
+        if trace.sizes or len(trace.spans) > _FEW_SPANS:
+            trace.size()
         handled = set(self._handled.get(trace_id, ()))
         spans, late = split_off_late(trace.spans, handled, self._reader)
         everything = [*spans, *still_open]
-        runs = self._reader.runs(Trace(trace_id, everything, trace.logs)) if spans else []
+        source = Trace(trace_id, everything, trace.logs)
+        runs = self._reader.runs(source) if spans else []
         quiet = now - trace.last_change
         if still_open:
             complete = list(self._finished(runs, everything, still_open, trace, now))
@@ -139,18 +189,18 @@ class LiveTraces:
             # More model calls may follow under a parent that has already ended.
             complete = [run for run in runs if not run.incomplete or flush or quiet >= self._waits.settle]
         done = late + [span_id for run in complete for span_id in tombstone_of(run, self._reader)]
-        (assembled.shed if trace_id in self._damaged else assembled.complete).extend(complete)
+        if trace_id in self._damaged:
+            assembled.shed += complete
+        elif complete:
+            compact_bytes = trace.measured_bytes if trace.measured_bytes > TRACE_BYTES else None
+            assembled.completed.append(Completed(complete, source, compact_bytes))
         assembled.late_spans += len(late)
         waiting = {run.span_id for run in runs} - {run.span_id for run in complete}
         assembled.waiting_tops[trace_id] = waiting
         self._remember(trace_id, done)
         if still_open or waiting:
             trace.looked, trace.is_changed, trace.is_settling = now, False, not still_open
-            gone = set(done)
-            if gone:
-                trace.measured = (0, 0, 0)
-            trace.spans = [span for span in spans if span.span_id not in gone]
-            trace.logs = [log for log in trace.logs if log.span_id not in gone]
+            trace.keep_only(spans, set(done))
             trace.next_look = now + (
                 self._waits.gap_timeout / 4 if still_open else self._waits.settle - quiet
             )
@@ -199,5 +249,10 @@ class LiveTraces:
                 if any(map(self._reader.role, trace.spans)):
                     assembled.shed_spans += len(trace.spans)
                     self.mark_damaged(trace_id)
+                    assembled.too_large[trace_id] = (
+                        f"it has more than limits.trace_spans ({self._max_trace_spans:,}) spans"
+                        if len(trace.spans) > self._max_trace_spans
+                        else f"unfinished runs hold more than {_MAX_BYTES / 2**20:.0f} MB"
+                    )
                 assembled.waiting_tops[trace_id] = set()
                 del self._traces[trace_id]

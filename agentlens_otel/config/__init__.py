@@ -70,6 +70,7 @@ class JudgeSettings(Section):
     concurrency: PositiveInt = 16
     timeout: PositiveFloat = 60
     max_age: PositiveFloat = 86400
+    preload: bool = False
 
     def resolve_model(self) -> str | None:
         return self.model or os.getenv("AGENTLENS_JUDGE_MODEL") or os.getenv("AGENTLENS_MODEL") or None

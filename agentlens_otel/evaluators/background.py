@@ -7,15 +7,17 @@ and one set of calls in flight, and litellm, whose connections belong to a loop,
 import asyncio
 import contextvars
 import os
+import sys
 import threading
+from _queue import SimpleQueue  # gevent swaps the one in `queue` for one that serves a single thread
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_START_SECONDS = 30
 
 
 def _settle(future: Future[T], work: Callable[[], T]) -> None:
@@ -26,11 +28,20 @@ def _settle(future: Future[T], work: Callable[[], T]) -> None:
             future.set_exception(error)
 
 
+def _start_system_thread(name: str, target: Callable[[], object]) -> None:
+    """gevent turns threads into greenlets, and all the greenlets of a thread can run only one event loop."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        monkey.get_original("_thread", "start_new_thread")(target, ())
+    else:
+        threading.Thread(target=target, name=name, daemon=True).start()
+
+
 def in_thread(work: Callable[[], T]) -> Future[T]:
     """For work that may hang: unlike a pool's thread, this one does not hold up the program's exit."""
     future: Future[T] = Future()
     run = contextvars.copy_context().run
-    threading.Thread(target=run, args=(_settle, future, work), name="agentlens-work", daemon=True).start()
+    _start_system_thread("agentlens-work", partial(run, _settle, future, work))
     return future
 
 
@@ -51,7 +62,7 @@ class _Pool(ThreadPoolExecutor):
         self._work.put(partial(_settle, future, partial(fn, *args, **kwargs)))
         if not self._idle.acquire(blocking=False) and self._unstarted:
             self._unstarted -= 1
-            threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+            _start_system_thread(self._name, self._serve)
         return future
 
     def _serve(self) -> None:
@@ -64,13 +75,20 @@ class Background:
     """Use its members on `loop` only."""
 
     def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
+        made: SimpleQueue[asyncio.AbstractEventLoop] = SimpleQueue()
+
+        def run() -> None:
+            # Under gevent, a loop works only on the thread that made it.
+            made.put(loop := asyncio.new_event_loop())
+            loop.run_forever()
+
+        _start_system_thread("agentlens-judge", run)
+        self.loop = made.get(timeout=_START_SECONDS)
         self.loop.set_default_executor(_Pool("agentlens-judge", 32))
         # One thread, so that questions reach the model in the order they were asked.
         self.cache_thread = _Pool("agentlens-cache", 1)
         self.in_flight: dict[object, asyncio.Task[Any]] = {}
         self.slots: dict[object, asyncio.Semaphore] = {}
-        threading.Thread(target=self.loop.run_forever, name="agentlens-judge", daemon=True).start()
 
 
 # By process id, because threads do not survive a fork.

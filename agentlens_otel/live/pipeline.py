@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader
 
-from agentlens_otel.background import Loop, describe, start_thread
+from agentlens_otel.background import Loop, describe, own_call
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.emit import names
@@ -21,7 +22,9 @@ from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.publisher import Publisher
 from agentlens_otel.emit.senders import Sender
 from agentlens_otel.errors import StoreError
+from agentlens_otel.evaluators.background import in_thread
 from agentlens_otel.evaluators.base import Evaluator, Judge
+from agentlens_otel.evaluators.llm.litellm_client import preload_litellm
 from agentlens_otel.live.account import LiveAccount
 from agentlens_otel.live.admission import Admission
 from agentlens_otel.live.conversations import ConversationTracker
@@ -89,7 +92,7 @@ class Pipeline:
         )
         self._handover = Handover(store, recorder, clock, owns_names=not store.route)
         self._stop_judging = threading.Event()
-        self._judging: threading.Thread | None = None
+        self._judging: Future[None] | None = None
         self._upkeeping = self.loop("upkeep", self._each_second, 1)
         self._retention = self.loop("retention", self._keep_within_limits, 30)
         self._closing = self.loop(
@@ -241,18 +244,23 @@ class Pipeline:
             self.exports.stop(self.exports.last_deadline(deadline))
 
     def _start_judging(self) -> None:
+        if self.config.judge.preload:
+            preload_litellm()
         if self._policy.evaluators.judges and not self._judging:
             work = partial(
                 self._store.jobs.work, self._jobs, self.config.judge.concurrency, self._stop_judging
             )
-            self._judging = start_thread("judges", lambda: asyncio.run(work()))
+            # Not on the judges' own loop: a job waits for the store, and may run the user's code.
+            with own_call():
+                self._judging = in_thread(lambda: asyncio.run(work()))
+            self._judging.add_done_callback(Future.result)
 
     def stop_judging(self, deadline: float) -> None:
         """Unfinished jobs go back to the queue."""
         self._stop_judging.set()
         self._store.jobs.wake()
         if self._judging:
-            self._judging.join(max(0.0, min(1.0, deadline - time.monotonic())))
+            wait([self._judging], max(0.0, min(1.0, deadline - time.monotonic())))
 
     def stop(self, deadline: float) -> None:
         self.stop_judging(deadline)

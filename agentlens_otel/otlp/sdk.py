@@ -1,44 +1,47 @@
 """Spans of the OpenTelemetry SDK as the model's spans."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
-from agentlens_otel.model import Event, LazySpan, Span
+from agentlens_otel.model import Event, Span
+
+_ENTRY_KINDS = (SpanKind.SERVER, SpanKind.CONSUMER)
+_ERROR = StatusCode.ERROR
+# A program's spans nearly always share one resource, which is slow to hash and never changes.
+_last_resource: tuple[Resource | None, Mapping[str, Any]] = (None, {})
 
 
-def _is_entry(span: ReadableSpan) -> bool:
-    return span.kind in (SpanKind.SERVER, SpanKind.CONSUMER) or bool(span.parent and span.parent.is_remote)
-
-
-class _SdkSpan(LazySpan):
-    __slots__ = ()
-    _readers: ClassVar[Mapping[str, Callable[[Any], Any]]] = {
-        "events": lambda span: [
-            Event(each.name, each.timestamp, each.attributes or {}) for each in span.events
-        ],
-        "resource": lambda span: span.resource.attributes.copy(),
-        "trace_state": lambda span: span.context.trace_state.to_header(),
-        "is_entry": _is_entry,
-        "dropped_attributes": lambda span: span.dropped_attributes,
-    }
-
-    def __init__(self, span: Any) -> None:
-        context, parent, status, scope = span.context, span.parent, span.status, span.instrumentation_scope
-        self._source = span
-        self.trace_id = context.trace_id.to_bytes(16).hex()
-        self.span_id = context.span_id.to_bytes(8).hex()
-        self.parent_id = parent.span_id.to_bytes(8).hex() if parent else None
-        self.name = span.name
-        self.start_ns = span.start_time or 0
-        self.end_ns = span.end_time or 0
-        self.error = (status.description or "error") if status.status_code is StatusCode.ERROR else None
-        # A plain dict is quicker to ask than the SDK's wrappers, and stays still while an open span changes.
-        self.attributes = span.attributes.copy()
-        self.scope = scope.name if scope else ""
+def _attributes_of(resource: Resource) -> Mapping[str, Any]:
+    global _last_resource
+    known, attributes = _last_resource
+    if known is not resource:
+        attributes = dict(resource.attributes)
+        _last_resource = resource, attributes
+    return attributes
 
 
 def read_sdk_span(span: ReadableSpan) -> Span:
-    return _SdkSpan(span)
+    """A copy in plain values, which keeps none of the SDK's objects alive."""
+    source: Any = span
+    context, parent, status, scope = source.context, span.parent, span.status, span.instrumentation_scope
+    events, state = span.events, context.trace_state
+    return Span(
+        context.trace_id.to_bytes(16).hex(),
+        context.span_id.to_bytes(8).hex(),
+        parent.span_id.to_bytes(8).hex() if parent else None,
+        span.name,
+        span.start_time or 0,
+        span.end_time or 0,
+        (status.description or "error") if status.status_code is _ERROR else None,
+        source.attributes.copy(),
+        [Event(each.name, each.timestamp, dict(each.attributes or {})) for each in events] if events else (),
+        _attributes_of(span.resource),
+        scope.name if scope else "",
+        state.to_header() if state else "",
+        span.kind in _ENTRY_KINDS or bool(parent and parent.is_remote),
+        span.dropped_attributes,
+    )

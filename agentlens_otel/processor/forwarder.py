@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
@@ -24,6 +24,8 @@ _BATCH = 512
 
 
 class Forwarder:
+    """Exports the host's spans at once, but for the top of a run, which waits a while for its results."""
+
     def __init__(
         self,
         settings: ExportSettings,
@@ -31,7 +33,10 @@ class Forwarder:
         store: Store,
         monitor: Monitor,
         clock: Callable[[], float],
+        unchecked: Container[RunKey],
     ) -> None:
+        """`unchecked` holds, at any moment, the complete runs whose checks are still to come."""
+        self._unchecked = unchecked
         self._settings = settings
         self._sender = sender
         self._store = store
@@ -78,7 +83,11 @@ class Forwarder:
         with self._lock:
             now = self._clock()
             overdue = {key: self._giving_up or not hold.holds(now) for key, (_, hold) in self._held.items()}
-            candidates = {key: late for key, late in overdue.items() if late or key in self._assembled}
+            candidates = {
+                key: late
+                for key, late in overdue.items()
+                if late or (key in self._assembled and key not in self._unchecked)
+            }
         leaving = ready_to_leave(candidates, self._store.results, explain=self._settings.explanations)
         # An overdue span does not wait for the store, which may be what kept it.
         erased = self._erased({key[0] for key in leaving if not candidates[key]})

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,12 +20,12 @@ from agentlens_otel.emit.names import SCOPE
 from agentlens_otel.emit.senders import Sender
 from agentlens_otel.errors import InputError, StoreError
 from agentlens_otel.evaluators.base import Evaluator
-from agentlens_otel.live.deciding import Decided
 from agentlens_otel.live.handler import interpreter_is_exiting
 from agentlens_otel.live.pipeline import Pipeline
 from agentlens_otel.model import Event
 from agentlens_otel.otlp.sdk import read_sdk_span
 from agentlens_otel.otlp.tracing import global_logger_provider
+from agentlens_otel.processor.checking import Checking
 from agentlens_otel.processor.forwarder import Forwarder
 from agentlens_otel.processor.open_spans import OpenSpans, as_of_now
 from agentlens_otel.processor.recent import RecentRuns
@@ -34,12 +33,9 @@ from agentlens_otel.processor.sdk_senders import LoggerSender, SpanExporterSende
 from agentlens_otel.processor.span_queue import Item, SpanQueue
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.outbox import Signal
-from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.store import Store
 
 log = logging.getLogger("agentlens_otel")
-_MAX_UNSTORED_RUNS = 2_000
-_MAX_AWAITED_RUNS = 10_000
 _LIMITS_IN_MEMORY = {"outbox_mb": 32, "pending_jobs": 1_000}
 
 
@@ -116,25 +112,29 @@ class InProcess:
         self._open = OpenSpans()
         self._monitor = pipeline.monitor
         self._traces = LiveTraces(config, pipeline.reader)
+        self._checking = Checking(pipeline, setup.clock)
+        self.kept = self._checking.kept
         self._forwarder = None
         if config.export.forward:
             self._forwarder = Forwarder(
-                config.export, senders["traces"], self.store, self._monitor, setup.clock
+                config.export,
+                senders["traces"],
+                self.store,
+                self._monitor,
+                setup.clock,
+                self._checking.unchecked,
             )
             pipeline.exports.forward_with(self._forwarder.step)
         self._assembly = pipeline.loop("assembly", self._assemble, 0.1)
-        self._recent = RecentRuns()
+        self._recent = RecentRuns(pipeline.reader)
         self._complaints = pipeline.complaints(self._recent.of_trace)
         self._flushes = 0
         self._counted_shed = 0
-        # Checked runs that wait out a failing store.
-        self._unstored: list[Decided] = []
-        # The latest runs that this process stored.
-        self.kept: deque[RunKey] = deque(maxlen=_MAX_AWAITED_RUNS)
         self._monitor.metrics.gauge(
             "agentlens.traces.open", "Traces waiting to be complete", lambda: [({}, len(self._traces))]
         )
         pipeline.start()
+        self._checking.loop.start()
         self._assembly.start()
         self._complaints.start()
 
@@ -146,8 +146,8 @@ class InProcess:
         assembled = self._traces.assemble(
             still_open, lambda trace_id: [as_of_now(span) for span in still_open[trace_id]], now, flush=flush
         )
-        self._admit(assembled, now)
-        self._recent.add(assembled.complete, now)
+        self._hand_on(assembled)
+        self._recent.add(assembled.completed, now)
 
     def _take(self, items: Sequence[Item], now: float) -> None:
         spans = 0
@@ -187,24 +187,22 @@ class InProcess:
         self._monitor.count("spans.shed", newly)
         self._monitor.notice("shed", "spans end faster than they are read, and some are dropped")
 
-    def _admit(self, assembled: Assembled, now: float) -> None:
-        pipeline = self.pipeline
+    def _hand_on(self, assembled: Assembled) -> None:
         self._monitor.count("spans.late", assembled.late_spans)
         self._monitor.count("spans.shed", assembled.shed_spans)
         self._monitor.count("traces.ignored", assembled.ignored_traces)
-        checked = self._unstored + pipeline.decide(assembled.complete)
-        self._unstored = checked[-_MAX_UNSTORED_RUNS:]
-        try:
-            with pipeline.committing() as after:
-                self.kept += pipeline.commit(checked, now, after)
-            self._unstored = checked = []
-        finally:
-            for run in (*assembled.shed, *(one.run for one in checked[:-_MAX_UNSTORED_RUNS])):
-                pipeline.count_shed(run.service or "")
-            if self._forwarder and assembled.waiting_tops:
-                self._forwarder.mark_assembled(assembled.waiting_tops)
-        if assembled.waiting_tops:
-            self.pipeline.exports.wake()
+        for run in assembled.shed:
+            self.pipeline.count_shed(run.service or "")
+        for trace_id, limit in assembled.too_large.items():
+            self._monitor.notice(
+                "trace.dropped",
+                f"the unfinished runs of trace {trace_id} are left out and counted as shed: {limit}",
+            )
+        self._checking.add(assembled.completed)
+        if self._forwarder:
+            self._forwarder.mark_assembled(assembled.waiting_tops)
+            if assembled.waiting_tops:
+                self.pipeline.exports.wake()
 
     def _unjudged(self) -> int:
         kept = set(self.kept.copy())
@@ -218,6 +216,7 @@ class InProcess:
             done = self._assembly.catch_up(deadline)
         finally:
             self._flushes -= 1
+        done = self._checking.loop.catch_up(deadline) and done
         try:
             # At shutdown they stay open, as their next turn may reach another process.
             if not is_final:
@@ -234,11 +233,18 @@ class InProcess:
         return exported and done and not unjudged
 
     def stop(self, deadline: float) -> None:
-        # At exit no judge call can be made, so there is nothing to wait for.
-        patience = 0 if interpreter_is_exiting() else (deadline - time.monotonic()) * 0.6
-        self.flush(time.monotonic() + max(patience, 1.5), time.monotonic() + patience, is_final=True)
+        flushed_by = deadline - (deadline - time.monotonic()) * 0.4
+        # At exit no judge call can be made, so there is no verdict to wait for.
+        self.flush(flushed_by, 0 if interpreter_is_exiting() else flushed_by, is_final=True)
         self._complaints.stop(deadline - 1)
         self._assembly.stop(deadline - 1)
+        if lost := self._checking.give_up():
+            log.warning(
+                "agentlens-otel: %d run(s) were not checked and stored in time; "
+                "force_flush() before exit waits for them",
+                lost,
+            )
+        self._checking.loop.stop(0)
         self.pipeline.stop_judging(deadline - 0.5)
         if self._forwarder:
             self._forwarder.give_up()
@@ -246,8 +252,10 @@ class InProcess:
         with suppress(StoreError):
             if unjudged := self._unjudged():
                 where = self.store.db.location
+                queued = f"stay queued in {where} for the next start with the same evaluators"
                 log.warning(
-                    "agentlens-otel: %d run(s) not judged yet %s; force_flush() before exit waits for them",
+                    "agentlens-otel: %d run(s) not judged yet %s. To wait for them, call force_flush() "
+                    "before exit, or in a pool at the end of each task",
                     unjudged,
-                    "are lost" if where == ":memory:" else f"stay queued in {where} for the next start",
+                    "are lost" if where == ":memory:" else f"{queued}, or `agentlens-otel worker`",
                 )

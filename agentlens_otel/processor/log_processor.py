@@ -19,7 +19,7 @@ class JudgeLogProcessor:
     def on_emit(self, log_record: Any) -> None:
         record, scope = log_record.log_record, log_record.instrumentation_scope
         if record.trace_id and not self._spans._closed and not (scope and scope.name == SCOPE):
-            attributes = record.attributes or {}
+            attributes = dict(record.attributes or {})
             event = Event(
                 record.event_name or str(attributes.get("event.name", "")),
                 record.timestamp or record.observed_timestamp or 0,

@@ -19,6 +19,7 @@ from agentlens_otel.config import Config, load_config, parse_config
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Evaluator
 from agentlens_otel.processor.in_process import InProcess, Setup
+from agentlens_otel.processor.pool_workers import shut_down_with_worker
 from agentlens_otel.processor.span_queue import SpanQueue
 
 log = logging.getLogger("agentlens_otel")
@@ -42,6 +43,8 @@ class JudgeSpanProcessor(SpanProcessor):
         exporter: Where evaluation spans, and forwarded spans, go. Default: the `export` settings.
         meter_provider: Default: the `export` settings, else the global provider.
         logger_provider: For evaluation events. Default: the `export` settings, else the global provider.
+        preload: Import litellm now, which takes some seconds, and not beside the program's work at the
+            first judge call. Default: `judge.preload`.
         clock: Unix time in seconds.
 
     Raises:
@@ -56,6 +59,7 @@ class JudgeSpanProcessor(SpanProcessor):
         exporter: SpanExporter | None = None,
         meter_provider: MeterProvider | None = None,
         logger_provider: Any = None,
+        preload: bool | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         if evaluators is not None:
@@ -68,11 +72,15 @@ class JudgeSpanProcessor(SpanProcessor):
             settings = settings.model_copy(
                 update={"store": str(Path(settings.store).expanduser().absolute())}
             )
+        if preload is not None:
+            judge = settings.judge.model_copy(update={"preload": preload})
+            settings = settings.model_copy(update={"judge": judge})
         self._setup = Setup(settings, evaluators, exporter, meter_provider, logger_provider, clock)
         self._queue = SpanQueue()
         self._engine: InProcess | None = InProcess(self._setup, self._queue)
         self._starter: threading.Thread | None = None
-        self._needs_start: list[None] = []
+        # Emptied by the first span that ends in this process. Only one thread can pop it.
+        self._unused: list[None] = [None]
         self._closed = False
         if hasattr(os, "register_at_fork"):
             reset = weakref.WeakMethod(self._reset_in_child)
@@ -90,8 +98,8 @@ class JudgeSpanProcessor(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         if not self._closed:
             self._queue.put(span)
-            if self._needs_start:
-                self._start_in_child()
+            if self._unused:
+                self._on_first_span()
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Wait for the verdicts of finished runs, and their export. Open traces are left alone."""
@@ -128,9 +136,9 @@ class JudgeSpanProcessor(SpanProcessor):
         """A child has the parent's buffers but not its threads. That work is the parent's to finish."""
         self._queue, self._engine, self._starter = SpanQueue(), None, None
         # Not yet: a child that ends no span should not open the store or load litellm.
-        self._needs_start = [None]
+        self._unused = [None]
 
-    def _start_in_child(self) -> None:
+    def _on_first_span(self) -> None:
         def start() -> None:
             try:
                 self._engine = InProcess(self._setup, self._queue)
@@ -138,7 +146,9 @@ class JudgeSpanProcessor(SpanProcessor):
                 log.warning("agentlens-otel: could not start in this worker process: %s", describe(error))
 
         try:
-            self._needs_start.pop()
-            self._starter = start_thread("start", start)
+            self._unused.pop()
+            shut_down_with_worker(self)
+            if self._engine is None:
+                self._starter = start_thread("start", start)
         except (IndexError, RuntimeError):  # another thread was first, or no thread can be started
             pass

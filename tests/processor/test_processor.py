@@ -21,10 +21,11 @@ from agentlens_otel import (
     LLMPassFail,
     MockLLM,
     NoError,
+    evaluator,
 )
 from agentlens_otel.assembly import live
 from agentlens_otel.config import Config
-from agentlens_otel.processor import span_queue
+from agentlens_otel.processor import checking, span_queue
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.feedback import Feedback, Feedbacks
 from tests.support.clock import Clock
@@ -285,7 +286,7 @@ def test_a_run_that_cannot_be_stored_costs_only_itself(start):
     assert [host.metric("agentlens.runs", decision=each) for each in ("sampled", "shed")] == [2, 1]
 
 
-def test_open_runs_cannot_fill_memory(start, monkeypatch):
+def test_open_runs_cannot_fill_memory(start, monkeypatch, caplog):
     monkeypatch.setattr(live, "_MAX_BYTES", 100_000)
     host = start()
     with host.tracer.start_as_current_span("invoke_agent", attributes=AGENT):
@@ -295,6 +296,22 @@ def test_open_runs_cannot_fill_memory(start, monkeypatch):
 
     assert host.verdicts() == []
     assert (host.metric("agentlens.spans.shed"), host.metric("agentlens.runs", decision="shed")) == (1, 1)
+    assert "are left out and counted as shed: unfinished runs hold more than" in caplog.text
+
+
+def test_runs_that_fall_behind_a_slow_check_are_counted(start, monkeypatch, caplog):
+    monkeypatch.setattr(checking, "_MAX_WAITING_BYTES", 20_000)
+    began, answer = threading.Event(), threading.Event()
+    host = start([evaluator(name="slow", register=False)(lambda run: began.set() or answer.wait(30))])
+    run_agent(host.tracer)
+    assert began.wait(30)
+    for _ in range(30):
+        run_agent(host.tracer)
+    eventually(lambda: "runs end faster than they are checked" in caplog.text)
+    answer.set()
+
+    checked = len(host.verdicts())
+    assert 1 < checked == 31 - host.metric("agentlens.runs", decision="shed") < 31
 
 
 def test_a_thumbs_down_has_an_unsampled_run_judged_outside_the_rates(start):

@@ -27,6 +27,7 @@ _IMPORT_ENVIRONMENT = {
 }
 # Their `api_base` is the provider's own endpoint, and they never fall back on OpenAI's key.
 _OWN_CREDENTIALS = ("azure", "bedrock", "sagemaker", "vertex_ai")
+_IMPORTED_BY_CALLS = ("openai.resources",)
 _SETUP_SECONDS = 10
 _FORK_WAIT_SECONDS = 30
 _JSON_MODE = re.compile(r"response.?format|json.?(schema|object|mode)|structured.output|grammar", re.I)
@@ -81,6 +82,14 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=lambda: getattr(_forks, "done", threading.Event()).set(),
         after_in_child=_importing.cache_clear,
     )
+
+
+def preload_litellm() -> None:
+    """Wait for the import, and for what the first call would import. A failure is left for that call."""
+    wait([_importing()])
+    for module in _IMPORTED_BY_CALLS:
+        with suppress(Exception):
+            import_module(module)
 
 
 async def load_litellm() -> Any:
