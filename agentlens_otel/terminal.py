@@ -1,5 +1,7 @@
 """Printing tables and JSON. Cells are never read as markup, and control characters never reach the screen."""
 
+import sys
+from collections.abc import Iterable, Iterator
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -47,4 +49,30 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: st
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, default=str))
+    """An iterator is printed as a list, an item at a time, so that a long one takes no memory."""
+    sys.stdout.writelines(_json_pieces(document, "\n"))
+    print()
+
+
+def _json_pieces(value: Any, margin: str) -> Iterator[str]:
+    items: Iterable[tuple[str, Any]]
+    if isinstance(value, Iterator):
+        brackets, items = "[]", (("", each) for each in value)
+    elif _holds_iterator(value):
+        brackets, items = "{}", ((f"{json.dumps(key)}: ", each) for key, each in value.items())
+    else:
+        yield json.dumps(value, indent=2, default=str).replace("\n", margin)
+        return
+    separator = ""
+    yield brackets[0]
+    for key, each in items:
+        yield f"{separator}{margin}  {key}"
+        yield from _json_pieces(each, f"{margin}  ")
+        separator = ","
+    yield f"{margin if separator else ''}{brackets[1]}"
+
+
+def _holds_iterator(value: Any) -> bool:
+    return isinstance(value, dict) and any(
+        isinstance(each, Iterator) or _holds_iterator(each) for each in value.values()
+    )

@@ -36,6 +36,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (InputError, StoreError) as error:
             raise _Refusal(printable(str(error))) from None
+        except MemoryError:
+            # The frames that hold the memory are let go only once this block is left.
+            pass
+        raise _Refusal(
+            "out of memory. Give the command more, or less input at a time. "
+            "A large trace file needs least with one request on each line."
+        )
 
 
 class _ToStderr(logging.Handler):

@@ -15,7 +15,6 @@ _MAX_TEXT_CHARS = 1500
 _MAX_LINE_CHARS = 200
 _MAX_ITEMS = 60
 _MAX_INDENT = 24
-_MAX_TRACES_NAMED = 10
 
 
 def run_lines(run: Run, redacted: Run, reader: Reader) -> Iterator[Text]:
@@ -72,14 +71,11 @@ def _notes(run: Run, reader: Reader) -> Iterator[str]:
         yield "The run's top span is missing: it was filtered out, is in another file, or had not ended."
 
 
-def runless_lines(traces: Sequence[Trace], reader: Reader) -> Iterator[Text]:
-    for trace in traces[:_MAX_TRACES_NAMED]:
-        first = min(trace.spans, key=lambda span: (span.start_ns, -span.end_ns))
-        has_gen_ai = any(reader.role(span) for span in trace.spans)
-        cause = "no agent, model or tool span" if has_gen_ai else "no GenAI span"
-        yield plain(f"trace {trace.trace_id} ({one_line(first.name, 60)}) is not a run: {cause}", "dim")
-    if len(traces) > _MAX_TRACES_NAMED:
-        yield plain(f"… nor are {len(traces) - _MAX_TRACES_NAMED} more traces", "dim")
+def runless_line(trace: Trace, reader: Reader) -> Text:
+    first = min(trace.spans, key=lambda span: (span.start_ns, -span.end_ns))
+    has_gen_ai = any(reader.role(span) for span in trace.spans)
+    cause = "no agent, model or tool span" if has_gen_ai else "no GenAI span"
+    return plain(f"trace {trace.trace_id} ({one_line(first.name, 60)}) is not a run: {cause}", "dim")
 
 
 def _facts(run: Run) -> Iterator[str]:

@@ -4,16 +4,18 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from agentlens_otel.offline.batch import Batch
 from agentlens_otel.offline.display import Block, print_blocks
-from agentlens_otel.terminal import console
+from agentlens_otel.terminal import console, print_json
+
+if TYPE_CHECKING:
+    from agentlens_otel.offline.batch import Batch
 
 T = TypeVar("T")
 _INTERRUPTED = 130
@@ -34,16 +36,19 @@ def reserved_stdout() -> Iterator[TextIO]:
         yield copy
 
 
-def run_with_progress(batch: Batch, work: Coroutine[Any, Any, T]) -> T:
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of how much is done and of how much. It draws only on a terminal."""
     stderr = console(stderr=True)
-    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    bar = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
-    task = bar.add_task("", total=None)
-    batch.progress = lambda done, total: (
-        bar.update(task, completed=done) if done else bar.reset(task, total=total)
-    )
+    columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done) if done else bar.reset(task, total=total)
+
+
+def run_with_progress(batch: "Batch", work: Coroutine[Any, Any, T]) -> T:
     try:
-        with bar:
+        with progress_bar() as batch.progress:
             return asyncio.run(work)
     except KeyboardInterrupt:
         click.echo(
@@ -53,8 +58,8 @@ def run_with_progress(batch: Batch, work: Coroutine[Any, Any, T]) -> T:
 
 
 def show(stdout: TextIO, document: Any, blocks: Iterator[Block], *, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(document, indent=2, default=str), file=stdout)
-        return
     with redirect_stdout(stdout):
-        print_blocks(blocks)
+        if as_json:
+            print_json(document)
+        else:
+            print_blocks(blocks)

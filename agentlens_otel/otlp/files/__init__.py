@@ -1,5 +1,6 @@
-"""Traces from files: OTLP as JSON or protobuf, Jaeger and Tempo downloads, the console exporter."""
+"""Traces from files: OTLP, the downloads of tracing backends, and the console exporter's output."""
 
-from agentlens_otel.otlp.files.reading import is_trace_file, read_traces
+from agentlens_otel.otlp.files.gathering import TraceFiles, read_traces
+from agentlens_otel.otlp.files.reading import Progress, is_trace_file
 
-__all__ = ["is_trace_file", "read_traces"]
+__all__ = ["Progress", "TraceFiles", "is_trace_file", "read_traces"]

@@ -20,6 +20,10 @@ def read_documents(lines: Iterable[str], name: str) -> Iterator[tuple[int, Any]]
     pending: list[str] = []
     start, retry_at = 0, 0
     for number, line in enumerate(lines, 1):
+        if pending and line.startswith("{") and not _wants_a_value(pending):
+            # Without this, one broken line would keep all the rest of the file in memory.
+            yield from _split("".join(pending), start, name)
+            pending = []
         if pending:
             pending.append(line)
             # An indented document ends with a bracket in the first column. In one that is not indented
@@ -38,6 +42,10 @@ def read_documents(lines: Iterable[str], name: str) -> Iterator[tuple[int, Any]]
             pending = []
             yield start, document
     yield from _split("".join(pending), start, name)
+
+
+def _wants_a_value(lines: list[str]) -> bool:
+    return next(text for line in reversed(lines) if (text := line.rstrip()))[-1] in "[,:"
 
 
 def _split(text: str, line: int, name: str) -> Iterator[tuple[int, Any]]:

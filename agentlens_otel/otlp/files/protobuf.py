@@ -1,5 +1,7 @@
 """OTLP protobuf files: one request, or the Collector's requests that each follow their length."""
 
+from io import BufferedReader
+from agentlens_otel.errors import InputError
 from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
@@ -12,25 +14,23 @@ from agentlens_otel.otlp.reading import has_valid_ids, read_logs, read_spans
 # The tag of a request's only field. It is also a line feed, which JSON may begin with.
 REQUEST_TAG = b"\n"
 _LENGTH_BYTES = 4
+_LONGEST_FRAME = 2**28
 
 
-def read_protobuf(data: bytes) -> list[Span | Event] | None:
-    """None if these bytes are not OTLP."""
-    requests = [_request(message) for message in ([data] if data[:1] == REQUEST_TAG else _frames(data))]
-    if not all(requests):
-        return None
-    return [item for request in requests for item in request or ()]
+def read_protobuf(stream: BufferedReader, name: str) -> Iterator[list[Span | Event]]:
+    """What each request holds. Only one is in memory at a time."""
+    for message in [stream.read()] if stream.peek(1)[:1] == REQUEST_TAG else _frames(stream):
+        if not (items := _request(message)):
+            raise InputError(f"{name}: broken or cut short: neither OTLP protobuf nor JSON")
+        yield items
 
 
-def _frames(data: bytes) -> Iterator[bytes]:
-    position = 0
-    while position < len(data):
-        start = position + _LENGTH_BYTES
-        position = start + int.from_bytes(data[position:start])
-        if not start < position <= len(data):
-            yield b""
-            return
-        yield data[start:position]
+def _frames(stream: BufferedReader) -> Iterator[bytes]:
+    """A frame that is cut short, or whose length cannot be one, is given as empty."""
+    while header := stream.read(_LENGTH_BYTES):
+        length = int.from_bytes(header)
+        message = stream.read(length) if length <= _LONGEST_FRAME else b""
+        yield message if len(message) == length else b""
 
 
 def _request(message: bytes) -> list[Span | Event] | None:

@@ -1,25 +1,27 @@
-"""Opening files, folders and standard input, and gathering what they hold into traces."""
+"""Opening files, folders and standard input, and reading the spans and log records in them."""
 
 import gzip
 import io
 import logging
+import os
 import re
 import sys
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from agentlens_otel.errors import InputError
-from agentlens_otel.model import Event, Span, Trace
+from agentlens_otel.model import Event, Span
 from agentlens_otel.otlp.files.documents import read_documents
 from agentlens_otel.otlp.files.protobuf import REQUEST_TAG, read_protobuf
 from agentlens_otel.otlp.files.shapes import Item, read_items
 
 logger = logging.getLogger(__name__)
 
+# Is told how much is done, and of how much.
+Progress = Callable[[int, int], None]
 _GZIP_MAGIC = b"\x1f\x8b"
 _HEAD_BYTES = 65536
 _UNREADABLE = (OSError, EOFError, zlib.error)
@@ -36,26 +38,18 @@ _TRACE_OPENING = re.compile(
 )
 
 
-def read_traces(paths: Sequence[str]) -> Iterator[Trace]:
-    """The traces in files, folders and "-" (standard input), oldest first.
-
-    A trace may be spread over all of them, so it is given once all are read. Raises InputError for a
-    file that cannot be read. A span that cannot be read is left out with a warning.
-    """
-    spans: defaultdict[str, list[Span]] = defaultdict(list)
-    logs: defaultdict[str, list[Event]] = defaultdict(list)
-    for name in (name for path in paths for name in _files(str(path))):
-        for item in _read_file(name):
-            if isinstance(item, Span):
-                spans[item.trace_id].append(item)
-            else:
-                logs[item.trace_id].append(item)
-    if logs and not spans:
-        raise InputError(
-            f"{', '.join(map(str, paths))}: log records but no spans; name the trace file as well"
-        )
-    for trace_id in sorted(spans, key=lambda key: (min(span.start_ns for span in spans[key]), key)):
-        yield Trace(trace_id, spans.pop(trace_id), logs.pop(trace_id, ()))
+def read_files(paths: Sequence[str], progress: Progress) -> Iterator[Span | Event]:
+    """The spans and log records in files, folders and "-" (standard input), as they come."""
+    names = [name for path in paths for name in _files(str(path))]
+    sizes = [Path(name).stat().st_size if name != "-" and os.path.isfile(name) else 0 for name in names]
+    done, total = 0, sum(sizes)
+    for name, size in zip(names, sizes, strict=True):
+        progress(done, total)
+        for position, items in _read_file(name):
+            yield from items
+            progress(done + min(position, size), total)
+        done += size
+    progress(done, total)
 
 
 def is_trace_file(path: str | Path) -> bool:
@@ -63,7 +57,7 @@ def is_trace_file(path: str | Path) -> bool:
     if str(path) == "-" or Path(path).is_dir():
         return True
     try:
-        with _opened(str(path)) as stream:
+        with _opened(str(path)) as (stream, _):
             head = stream.peek(_HEAD_BYTES)
     except _UNREADABLE:
         return False
@@ -82,16 +76,18 @@ def _files(path: str) -> list[str]:
 
 
 @contextmanager
-def _opened(name: str) -> Iterator[Any]:
+def _opened(name: str) -> Iterator[tuple[Any, Callable[[], int]]]:
+    """The unpacked content, and a function that says how far into the file the reading is."""
     with ExitStack() as stack:
         raw: Any = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
         stream = io.BufferedReader(raw, _HEAD_BYTES)
         # Standard input stays open.
         stack.callback(stream.detach)
+        position = stream.tell if stream.seekable() else lambda: 0
         if stream.peek(2).startswith(_GZIP_MAGIC):
-            yield stack.enter_context(io.BufferedReader(gzip.GzipFile(fileobj=stream), _HEAD_BYTES))
+            yield stack.enter_context(io.BufferedReader(gzip.GzipFile(fileobj=stream), _HEAD_BYTES)), position
         else:
-            yield stream
+            yield stream, position
 
 
 def _is_protobuf(head: bytes) -> bool:
@@ -99,23 +95,21 @@ def _is_protobuf(head: bytes) -> bool:
     return is_framed or (head[:1] == REQUEST_TAG and _CONTROL_BYTE.search(head) is not None)
 
 
-def _read_file(path: str) -> Iterator[Span | Event]:
+def _read_file(path: str) -> Iterator[tuple[int, Sequence[Span | Event]]]:
+    """What each document holds, after how many of the file's bytes."""
     name = "standard input" if path == "-" else path
     try:
-        with _opened(path) as stream:
-            if not _is_protobuf(stream.peek(_HEAD_BYTES)):
-                yield from _read_json(stream, name)
-            elif items := read_protobuf(stream.read()):
-                yield from items
-            else:
-                raise InputError(f"{name}: broken or cut short: neither OTLP protobuf nor JSON")
+        with _opened(path) as (stream, position):
+            read = read_protobuf if _is_protobuf(stream.peek(_HEAD_BYTES)) else _read_json
+            for items in read(stream, name):
+                yield position(), items
     except _UNREADABLE as error:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
     except UnicodeDecodeError:
         raise InputError(f"{name}: not UTF-8 text, gzip or OTLP protobuf") from None
 
 
-def _read_json(stream: Any, name: str) -> Iterator[Span | Event]:
+def _read_json(stream: Any, name: str) -> Iterator[list[Span | Event]]:
     line = 0
     for line, document in read_documents((raw.decode("utf-8-sig") for raw in stream), name):
         try:
@@ -125,7 +119,6 @@ def _read_json(stream: Any, name: str) -> Iterator[Span | Event]:
         for item in items:
             if isinstance(item, str):
                 logger.warning("%s, line %d: left out an %s", name, line, item)
-            else:
-                yield item
+        yield [item for item in items if not isinstance(item, str)]
     if not line:
         raise InputError(f"{name}: the file is empty")
