@@ -1,10 +1,8 @@
 """Printing tables and JSON. Cells are never read as markup, and control characters never reach the screen."""
 
-import sys
-from collections.abc import Iterable, Iterator
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box

@@ -1,62 +1,57 @@
-"""Evaluating trials as production does: checks first, then the judges that apply, on the redacted run."""
+"""Evaluating many cases side by side, turn by turn and then as conversations."""
 
-import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 from agentlens_otel.config import Config
 from agentlens_otel.datasets import Example
-from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import MaxSteps, bind_all
 from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.evaluators.concurrency import map_bounded
-from agentlens_otel.evaluators.evaluator_set import EvaluatorSet
 from agentlens_otel.evaluators.llm.endpoint import NO_MODEL
-from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.model import Case, Run
+from agentlens_otel.offline.conversations import group_turns
 from agentlens_otel.offline.evaluation import CaseResult, Evaluation, request_key
 from agentlens_otel.offline.plan import PlannedCase, Planner
-from agentlens_otel.redaction import Redactor
+from agentlens_otel.offline.scoring import Scorer, loaded
+from agentlens_otel.otlp.files import Progress
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.database import Database
-from agentlens_otel.text import one_line
 
 T = TypeVar("T")
 R = TypeVar("R")
-Progress = Callable[[int, int], None]
 # What a dry run assumes: the time of one judge call, and an answer that the agent has yet to give.
 _SECONDS_A_CALL = 2.0
 _UNWRITTEN_ANSWER = "word " * 200
-_REQUEST_WIDTH = 60
-# The conditions on how a run went, which a new version of the agent is free to change.
-_ON_CONDUCT = dict.fromkeys(("error", "check_failed", "min_latency", "min_tokens"))
 
 
 class Batch:
     """One configuration and one cache, for as many sources as are evaluated inside the `with` block."""
 
     def __init__(
-        self, config: Config, specs: Sequence[Any] | None = None, *, concurrency: int | None = None
+        self,
+        config: Config,
+        specs: Sequence[Any] | None = None,
+        *,
+        concurrency: int | None = None,
+        keep_prompts: bool = True,
     ) -> None:
         if concurrency:
             config = config.model_copy(
                 update={"judge": config.judge.model_copy(update={"concurrency": concurrency})}
             )
         self.config = config
-        self.planner = Planner(config, specs, self._bind)
         self.progress: Progress = lambda done, total: None
-        self._redactor, self._reader, self._exits = (
-            Redactor(config.redact),
-            Reader(config.fields),
-            ExitStack(),
-        )
+        self.planner = Planner(config, specs, self._bind, lambda *how_far: self.progress(*how_far))
+        self.scorer = Scorer(config, lambda: self.cache, keep_prompts=keep_prompts)
+        self._exits = ExitStack()
         self._exits.callback(self.planner.close)
-        self._sets: dict[int, tuple[Sequence[Evaluator], EvaluatorSet]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -83,13 +78,49 @@ class Batch:
                 raise InputError(f"{each.name}: {NO_MODEL}")
         return bound
 
-    def redacted(self, example: Example) -> tuple[Run, Case]:
-        return self._redactor.run_and_case(example.run, example.case)
-
     async def run(self, trials: Sequence[PlannedCase]) -> Evaluation:
+        conversations = group_turns([trial.example for trial in trials])
+        cases: dict[int, CaseResult] = {}
+        check_failed: set[int] = set()
+        said = self.scorer.earlier_turns(lambda place: (cases.get(place) or trials[place]).example.run)
+
+        async def evaluate_turns(work: tuple[int, range]) -> None:
+            number, turns = work
+            places, before = conversations[number], None
+            for turn in turns:
+                trial = trials[places[turn]]
+                example = loaded(trial.example)
+                key = request_key(example.run)
+                if trial.agent:
+                    example, before = await self.scorer.answered(trial.agent, example, before)
+                case, failed = await self.scorer.evaluate(trial, example, partial(said, places, turn))
+                cases[places[turn]] = replace(case, request_key=key, conversation=number, turn=turn)
+                if failed:
+                    check_failed.add(number)
+
+        async def judge_whole(number: int) -> None:
+            places = conversations[number]
+            turns = [cases[place] for place in places]
+            cases[places[-1]] = await self.scorer.judge_whole(
+                [trials[place] for place in places], turns, check_failed=number in check_failed
+            )
+
+        # An agent must answer turns in order. Recorded turns can be judged side by side.
+        work = [
+            (number, turns)
+            for number, places in enumerate(conversations)
+            for turns in (
+                [range(len(places))]
+                if any(trials[place].agent for place in places)
+                else [range(turn, turn + 1) for turn in range(len(places))]
+            )
+        ]
         agents = max((trial.agent.concurrency for trial in trials if trial.agent), default=0)
-        cases = await self.each(self._evaluate, trials, extra_workers=agents)
-        return Evaluation(cases, [*self.planner.notes, *_notes(trials, cases)])
+        await self.each(evaluate_turns, work, extra_workers=agents)
+        if any(self.scorer.set_of(trial.evaluators).judges_conversations for trial in trials):
+            await self.each(judge_whole, range(len(conversations)))
+        ordered = [cases[place] for place in range(len(trials))]
+        return Evaluation(ordered, [*self.planner.notes, *_notes(trials, ordered)])
 
     async def each(
         self, work: Callable[[T], Awaitable[R]], items: Sequence[T], extra_workers: int = 0
@@ -105,52 +136,41 @@ class Batch:
         self.progress(0, len(items))
         return await map_bounded(counted, items, 2 * self.config.judge.concurrency + extra_workers)
 
-    def _set_of(self, trial: PlannedCase) -> EvaluatorSet:
-        """Most trials share one list of evaluators."""
-        known = self._sets.get(id(trial.evaluators))
-        if known is None:
-            known = trial.evaluators, EvaluatorSet(trial.evaluators, self.config, lambda: self.cache)
-            self._sets[id(trial.evaluators)] = known
-        return known[1]
-
-    async def _evaluate(self, trial: PlannedCase) -> CaseResult:
-        example = trial.example
-        if trial.agent:
-            example = replace(example, run=await trial.agent.run(example, self._reader))
-        evaluators = self._set_of(trial)
-        checked = await evaluators.acheck(example.run, example.case)
-        results = checked.results + checked.judge_errors
-        if checked.judges:
-            run, case = self.redacted(example)
-            results += await asyncio.gather(*(evaluators.judge(judge, run, case) for judge in checked.judges))
-        place = {each.name: index for index, each in enumerate(trial.evaluators)}
-        results.sort(key=lambda result: place.get(result.evaluator, len(place)))
-        run = example.run
-        if run.error:
-            example = replace(example, run=run.replace(error=self._redactor.text(run.error)))
-        return CaseResult(
-            example,
-            results,
-            request_key(trial.example.run),
-            run.unjudgeable,
-            _not_called_for(trial, run, results),
-            "" if example.case.id else one_line(self._redactor.text(run.input or ""), _REQUEST_WIDTH),
-        )
-
     async def estimate(self, trials: Sequence[PlannedCase]) -> dict[str, Any]:
         """Calls neither agent nor judge. An agent's answers are unknown, so none counts as cached."""
         estimates = {}
-        for number, trial in enumerate(trials):
-            example = trial.example
-            if trial.agent:
-                example = replace(example, run=example.run.replace(output=f"{number} {_UNWRITTEN_ANSWER}"))
-                judges = [each for each in trial.evaluators if isinstance(each, Judge)]
-            else:
-                judges = (await self._set_of(trial).acheck(example.run, example.case)).judges
-            run, case = self.redacted(example)
+
+        def add(judges: Sequence[Judge], run: Run, case: Case) -> None:
             for judge in judges:
                 # Equal prompts share one call.
                 estimates[judge.version, hash(judge.prompt(run, case))] = judge.estimate(run, case)
+
+        def example_at(place: int) -> Example:
+            example = trials[place].example
+            if trials[place].agent:
+                return replace(example, run=example.run.replace(output=f"{place} {_UNWRITTEN_ANSWER}"))
+            return example
+
+        said = self.scorer.earlier_turns(lambda place: example_at(place).run)
+        for places in group_turns([trial.example for trial in trials]):
+            own, check_failed = [trials[place] for place in places], False
+            for turn, trial in enumerate(own):
+                example = loaded(example_at(places[turn]))
+                judges = [
+                    each for each in trial.evaluators if isinstance(each, Judge) and each.scope == "run"
+                ]
+                if not trial.agent:
+                    checked = await self.scorer.set_of(trial.evaluators).acheck(example.run, example.case)
+                    judges, check_failed = checked.judges, check_failed or checked.check_failed
+                if judges:
+                    add(judges, *self.scorer.masked(example, partial(said, places, turn)))
+            if found := self.scorer.whole(own, [*map(example_at, places)]):
+                evaluators, whole = found
+                checked = evaluators.select_for_conversation(whole.run, check_failed=check_failed)
+                add(
+                    [*evaluators.judges.values()] if own[-1].agent else checked.judges,
+                    *self.scorer.redacted(whole),
+                )
         calls = int(sum(each["calls"] or 0 for each in estimates.values()))
         costs = [each["cost_usd"] for each in estimates.values() if each["calls"]]
         return {
@@ -161,15 +181,6 @@ class Batch:
             "seconds": -(-calls // self.config.judge.concurrency) * _SECONDS_A_CALL,
             "seconds_a_call": _SECONDS_A_CALL,
         }
-
-
-def _not_called_for(trial: PlannedCase, run: Run, results: Sequence[EvalResult]) -> list[str]:
-    ran = {result.evaluator for result in results}
-    return [
-        each.name
-        for each in trial.evaluators
-        if each.name not in ran and each.when and each.when.model_copy(update=_ON_CONDUCT).matches(run)
-    ]
 
 
 def _notes(trials: Sequence[PlannedCase], cases: Sequence[CaseResult]) -> list[str]:

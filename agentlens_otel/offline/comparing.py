@@ -16,9 +16,17 @@ from agentlens_otel.evaluators.llm.endpoint import NO_MODEL
 from agentlens_otel.model import EvalResult
 from agentlens_otel.offline.batch import Batch
 from agentlens_otel.offline.evaluation import Evaluation, request_key, spending
-from agentlens_otel.offline.gate import Comparison, GateRules, Preference, evaluator_change, preference
-from agentlens_otel.offline.pairs import Pair, Pairing, pair_up
+from agentlens_otel.offline.gate import (
+    Comparison,
+    GateRules,
+    Preference,
+    evaluator_change,
+    preference,
+    undecided_notes,
+)
+from agentlens_otel.offline.pairs import Pair, Pairing, pair_conversations, pair_up
 from agentlens_otel.offline.plan import AgentOptions, PlannedCase, Source
+from agentlens_otel.offline.traced import in_memory
 
 # Already scored, or still to be.
 _Side = Evaluation | list[PlannedCase]
@@ -40,8 +48,15 @@ async def compare_sources(
     scored = [side if isinstance(side, Evaluation) else await batch.run(side) for side in (before, after)]
 
     pairing = pair_up(scored[0].cases, scored[1].cases)
-    names = dict.fromkeys(result.evaluator for side in scored for result in side.results)
-    changes = {name: change for name in names if (change := evaluator_change(pairing, name, rules))}
+    names = {result.evaluator: result.scope for side in scored for result in side.results}
+    pairings = {"run": pairing}
+    if "conversation" in names.values():
+        pairings["conversation"] = pair_conversations(scored[0].conversations, scored[1].conversations)
+    changes = {
+        name: change
+        for name, scope in names.items()
+        if (change := evaluator_change(pairings[scope], name, rules, scope))
+    }
     preferred, verdicts = (
         await _prefer(batch, pairwise_judge, pairing, rules) if pairwise_judge else (None, [])
     )
@@ -49,6 +64,7 @@ async def compare_sources(
     if idle := [name for name in names if name not in changes]:
         notes.append(f"Not compared, for want of verdicts: {', '.join(idle)}.")
     notes += [f"pairwise had errors, such as: {v.reason}" for v in verdicts if v.outcome == "error"][:1]
+    notes += undecided_notes(changes)
     notes += _uncalibrated(batch, scored[1], after, set(changes))
     fresh = [
         r
@@ -99,16 +115,23 @@ def _on_equal_terms(
         return trial.example.case.id if by_id else request_key(trial.example.run)
 
     evaluators = {key(trial): trial.evaluators for trial in after}
+    of_conversations = [
+        *{e.name: e for t in after for e in t.evaluators if e.scope == "conversation"}.values()
+    ]
     expected = {
         key(t): t.example.case.expected for t in (*before, *after) if t.example.case.expected is not None
     }
 
     def completed(trial: PlannedCase) -> PlannedCase:
         case = trial.example.case
-        if case.expected is None and key(trial):
-            case = replace(case, expected=expected.get(key(trial)))
+        if case.expected is None and (own := key(trial)) and own in expected:
+            case = replace(in_memory(case), expected=expected[own])
         # A case that the candidate lacks has nothing to be compared with, so no judge is paid for it.
-        return PlannedCase(replace(trial.example, case=case), evaluators.get(key(trial), ()), trial.agent)
+        # Its conversation may still be paired.
+        fallback = of_conversations if trial.example.run.session_id else ()
+        return PlannedCase(
+            replace(trial.example, case=case), evaluators.get(key(trial), fallback), trial.agent
+        )
 
     return [completed(trial) for trial in before], [completed(trial) for trial in after]
 
@@ -162,7 +185,7 @@ async def _prefer(
             if {before.lacks, after.lacks} != {None, "no_answer"}:
                 return "error"
             return "b" if before.lacks else "a"
-        (a, _), (b, case) = batch.redacted(before.example), batch.redacted(after.example)
+        (a, _), (b, case) = batch.scorer.redacted(before.example), batch.scorer.redacted(after.example)
         result = await pairwise_judge.acompare(a, b, case)
         verdicts.append(result.to_eval_result())
         if result.error:

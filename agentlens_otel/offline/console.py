@@ -1,7 +1,6 @@
 """What `eval` and `compare` share on the command line: a progress bar, and a stdout of their own."""
 
 import asyncio
-import json
 import os
 import sys
 from collections.abc import Callable, Coroutine, Iterator

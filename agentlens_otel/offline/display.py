@@ -7,8 +7,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from agentlens_otel.offline.evaluation import Evaluation
-from agentlens_otel.offline.gate import Change, ChangedCase, Comparison, Preference
-from agentlens_otel.terminal import outcome_text, print_table, say
+from agentlens_otel.offline.gate import UNITS, Change, ChangedCase, Comparison, Preference
+from agentlens_otel.terminal import outcome_text, plain, print_table, say
 from agentlens_otel.text import one_line, printable
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -26,6 +26,12 @@ class Table:
     rows: Sequence[Sequence[Any]]
 
 
+class Alert(str):
+    """A sentence that must not be overlooked."""
+
+    __slots__ = ()
+
+
 Block = Table | str
 
 
@@ -34,15 +40,24 @@ def evaluation_blocks(evaluation: Evaluation) -> Iterator[Block]:
     yield Table(
         None,
         ["evaluator", "mean score", "pass rate", "pass", "fail", "error", "skipped"],
-        [[name, *_totals(each)] for name, each in summary["evaluators"].items()],
+        [[_named(name, each["scope"]), *_totals(each)] for name, each in summary["evaluators"].items()],
     )
     yield Table(
         "By tag",
         ["tag", "evaluator", "mean score", "pass rate", "pass", "fail", "error", "skipped"],
         [
-            [tag, name, *_totals(each)]
+            [tag, _named(name, each["scope"]), *_totals(each)]
             for tag, totals in summary["tags"].items()
             for name, each in totals["evaluators"].items()
+        ],
+    )
+    yield Table(
+        "Categories",
+        ["evaluator", "category", "count"],
+        [
+            [_named(name, each["scope"]), category, count]
+            for name, each in summary["evaluators"].items()
+            for category, count in each["categories"].items()
         ],
     )
     yield Table(
@@ -58,6 +73,8 @@ def evaluation_blocks(evaluation: Evaluation) -> Iterator[Block]:
     crashes = f" ({count} where the agent crashed or timed out)" if (count := summary["agent_errors"]) else ""
     counts = [f"{summary['pass']} of {summary['cases']} cases passed", f"{summary['fail']} failed{crashes}"]
     yield ", ".join([*counts, *(f"{count} {what}" for what, count in others.items() if count)]) + "."
+    if any(each["scope"] == "conversation" for each in summary["evaluators"].values()):
+        yield f"Conversations: {summary['conversations']}. The verdict on each counts towards its last case."
     yield from _spending(summary)
     yield from (f"Note: {note}" for note in evaluation.notes)
 
@@ -75,9 +92,13 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     yield Table(
         None,
         ["evaluator", *figures, "gate"],
-        [[name, *_figures(change), change.gate] for name, change in changes.items()],
+        [[_named(name, change.scope), *_figures(change), change.gate] for name, change in changes.items()],
     )
-    slices = [(tag, name, each) for name, change in changes.items() for tag, each in change.slices.items()]
+    slices = [
+        (tag, _named(name, change.scope), each)
+        for name, change in changes.items()
+        for tag, each in change.slices.items()
+    ]
     moved = sorted((row for row in slices if row[2].delta), key=lambda row: row[2].delta or 0)
     yield Table(
         _title("Slices that changed", len(moved), _SLICES_SHOWN),
@@ -93,13 +114,35 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     yield from (
         f"{name}: {why}." for name, gate, why in comparison.decisions if gate == comparison.gate != "pass"
     )
+    if comparison.gate == "inconclusive":
+        yield _too_small(comparison)
     yield f"Gate: {comparison.gate}"
+
+
+def _too_small(comparison: Comparison) -> Alert:
+    undecided = [change for change in comparison.evaluators.values() if change.gate == "inconclusive"]
+    hardest = max(undecided, key=lambda change: change.cases_needed or 0, default=None)
+    needed = (
+        f" (about {hardest.cases_needed} {UNITS[hardest.scope]} like these would decide)"
+        if hardest and hardest.cases_needed
+        else ""
+    )
+    return Alert(
+        f"NOT DECIDED: the set is too small to show whether the candidate is worse, so the gate "
+        f"lets it through. "
+        f"Add cases{needed}, or use --strict, which fails on any drop over --max-regression even if "
+        f"it may be chance."
+    )
+
+
+def _named(evaluator: str, scope: str) -> str:
+    return f"{evaluator} (of conversations)" if scope == "conversation" else evaluator
 
 
 def print_blocks(blocks: Iterator[Block]) -> None:
     for block in blocks:
         if isinstance(block, str):
-            say(block)
+            say(plain(block, "bold yellow") if isinstance(block, Alert) else block)
         elif block.rows:
             rows = (
                 [[*row[:-1], outcome_text(row[-1])] for row in block.rows]
@@ -115,7 +158,8 @@ def as_markdown(comparison: Comparison) -> str:
     *blocks, _verdict = comparison_blocks(comparison)
     for block in blocks:
         if isinstance(block, str):
-            parts.append(_markdown_text(block))
+            text = _markdown_text(block)
+            parts.append(f"> **{text}**" if isinstance(block, Alert) else text)
         elif block.rows:
             rows = [[_markdown_text(cell) for cell in row] for row in block.rows]
             lines = [block.columns, ["---"] * len(block.columns), *rows]

@@ -3,8 +3,10 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, fields
+from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any, Self
 
@@ -28,6 +30,11 @@ class CaseResult:
     not_called_for: Sequence[str] = ()
     # The start of the request, redacted, for a run without an id.
     request: str = ""
+    _: KW_ONLY
+    # Which of the evaluation's conversations it is in, and where. The last turn has that one's results too.
+    conversation: int | None = None
+    turn: int = 0
+    dimensions: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def crashed(self) -> bool:
@@ -80,6 +87,14 @@ class Evaluation:
         return all(case.outcome == "pass" for case in self.cases)
 
     @property
+    def conversations(self) -> list[list[CaseResult]]:
+        """The turns of each, in order. A case without a `session_id` is a conversation of one."""
+        groups: dict[object, list[CaseResult]] = {}
+        for case in self.cases:
+            groups.setdefault(object() if case.conversation is None else case.conversation, []).append(case)
+        return [sorted(turns, key=lambda case: case.turn) for turns in groups.values()]
+
+    @property
     def summary(self) -> dict[str, Any]:
         tagged: dict[str, list[CaseResult]] = {}
         for case in self.cases:
@@ -90,6 +105,7 @@ class Evaluation:
         )
         return {
             **_totals(self.cases),
+            "conversations": len(self.conversations),
             "agent_errors": sum(case.crashed for case in self.cases),
             "tags": {tag: _totals(tagged[tag]) for tag in sorted(tagged)},
             "worst": [
@@ -101,25 +117,42 @@ class Evaluation:
         }
 
     def to_json(self) -> dict[str, Any]:
+        return self.json_with(list)
+
+    def json_with(self, gather: Callable[[Iterator[Any]], Any]) -> dict[str, Any]:
+        """`to_json`, with its two long lists made by `gather`. With `iter` they take no memory."""
+        results = (result.to_json() | _about(case) for case in self.cases for result in case.results)
         return {
-            "results": [result.to_json() for result in self.results],
-            "summary": self.summary | {"by_case": [_case_json(case) for case in self.cases]},
+            "results": gather(results),
+            "summary": self.summary | {"by_case": gather(map(_case_json, self.cases))},
         }
 
     @classmethod
     def from_json(cls, document: Any) -> Self:
         """Reads `to_json` back, less the content of the runs. Raises KeyError, TypeError or ValueError."""
-        names = [each.name for each in fields(EvalResult) if each.compare]
-        results = iter(EvalResult(**{name: each[name] for name in names}) for each in document["results"])
+        results = map(_read_result, document["results"])
         cases = []
         for each in document["summary"]["by_case"]:
             own = [result for _, result in zip(range(each["results"]), results, strict=False)]
             if len(own) < each["results"] or any(result.case_id != each["case_id"] for result in own):
                 raise ValueError("the results do not match the cases")
             case = Case(each["case_id"] or "", tags=tuple(each["tags"]))
-            run = Run(trace_id=each["trace_id"], span_id=each["span_id"], error=each["error"])
+            run = Run(
+                trace_id=each["trace_id"],
+                span_id=each["span_id"],
+                error=each["error"],
+                session_id=each.get("session_id"),
+            )
             kept = each["request_key"], each["lacks"], each["not_called_for"]
-            cases.append(CaseResult(Example(case, run), own, *kept))
+            cases.append(
+                CaseResult(
+                    Example(case, run),
+                    own,
+                    *kept,
+                    conversation=each.get("conversation"),
+                    turn=each.get("turn", 0),
+                )
+            )
         return cls(cases)
 
 
@@ -134,12 +167,40 @@ def spending(results: Sequence[EvalResult]) -> dict[str, Any]:
     }
 
 
+def _read_result(document: Any) -> EvalResult:
+    """Earlier releases did not write the keyword-only fields."""
+    names = [f.name for f in fields(EvalResult) if f.compare and (f.name in document or not f.kw_only)]
+    return EvalResult(**{name: document[name] for name in names})
+
+
+def _about(case: CaseResult) -> dict[str, Any]:
+    run = case.example.run
+    return {
+        "at": _iso_time(run.end_ns or run.start_ns),
+        "service": run.service,
+        "agent": run.agent,
+        "session_id": run.session_id,
+        "dimensions": dict(case.dimensions),
+        "problem": None,
+    }
+
+
+def _iso_time(nanoseconds: int | None) -> str | None:
+    with suppress(OverflowError, OSError, ValueError):
+        if nanoseconds:
+            return datetime.fromtimestamp(nanoseconds / 1e9, UTC).isoformat(timespec="milliseconds")
+    return None
+
+
 def _case_json(case: CaseResult) -> dict[str, Any]:
     example = case.example
     return {
         "case_id": example.case.id or None,
         "trace_id": example.run.trace_id,
         "span_id": example.run.span_id,
+        "session_id": example.run.session_id,
+        "conversation": case.conversation,
+        "turn": case.turn,
         "repetition": example.repetition,
         "tags": list(example.case.tags),
         "outcome": case.outcome,
@@ -158,6 +219,8 @@ def _totals(cases: Sequence[CaseResult]) -> dict[str, Any]:
             by_name.setdefault(result.evaluator, []).append(result)
     evaluators = {
         name: {
+            "scope": results[0].scope,
+            "categories": dict(Counter(filter(None, (result.category for result in results))).most_common()),
             "versions": sorted({result.version for result in results}),
             **_counts(result.outcome for result in results),
             "mean_score": _mean(result.score for result in results),

@@ -6,11 +6,15 @@ from statistics import fmean
 from typing import Any
 
 from agentlens_otel.errors import InputError
+from agentlens_otel.model import Scope
 from agentlens_otel.offline.pairs import MeanVerdict, Pair, Pairing, PairScores, score_pair
-from agentlens_otel.trust.comparison import Gate, gate, paired_change, score_change, win_rate
+from agentlens_otel.trust.comparison import Gate, gate, mean_change, paired_change, win_rate
 from agentlens_otel.trust.intervals import EPSILON, Interval
 
 _Compared = tuple[Pair, MeanVerdict, MeanVerdict]
+UNITS: dict[Scope, str] = {"run": "cases", "conversation": "conversations"}
+# The sizes tried, as multiples of the set, when saying how large a set would decide.
+_LARGER = (2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,17 +29,19 @@ class GateRules:
         if not (0 <= self.max_regression <= 1 and 0 <= self.max_missing <= 1):
             raise InputError("max_regression and max_missing are shares, from 0 to 1")
 
-    def decide(self, change: Interval | None, lost: float, cases: int) -> tuple[Gate, str]:
+    def decide(
+        self, change: Interval | None, lost: float, cases: int, unit: str = "cases"
+    ) -> tuple[Gate, str]:
         """The gate and the reason for it, when `lost` of the `cases` have no verdict."""
         if change is None or lost > self.max_missing * cases + EPSILON:
             return "fail", (
-                f"{lost:.10g} of {cases} cases are missing or have no verdict; {self.max_missing:.0%} may be"
+                f"{lost:.10g} of {cases} {unit} are missing or have no verdict; {self.max_missing:.0%} may be"
             )
         decision = gate(change, self.max_regression, strict=self.strict)
         return decision, {
             "pass": f"no drop over {self.max_regression:g}",
             "fail": f"dropped by {-change.estimate:.3f}, over the {self.max_regression:g} allowed",
-            "inconclusive": f"too few cases to rule out a drop over {self.max_regression:g}",
+            "inconclusive": f"too few {unit} to rule out a drop over {self.max_regression:g}",
         }[decision]
 
 
@@ -71,6 +77,10 @@ class EvaluatorChange(Change):
     slices: Mapping[str, Change]
     worse: Sequence[ChangedCase]
     better: Sequence[ChangedCase]
+    # For an evaluator of conversations, each of the `cases` is a conversation.
+    scope: Scope = "run"
+    # For an inconclusive gate, about how many cases like these would decide it.
+    cases_needed: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +133,9 @@ class Comparison:
         return {"gate": self.gate, **asdict(self)}
 
 
-def evaluator_change(pairing: Pairing, evaluator: str, rules: GateRules) -> EvaluatorChange | None:
+def evaluator_change(
+    pairing: Pairing, evaluator: str, rules: GateRules, scope: Scope = "run"
+) -> EvaluatorChange | None:
     """None for an evaluator that applies to none of the cases."""
     scored: list[PairScores] = [each for pair in pairing.pairs if (each := score_pair(pair, evaluator))]
     if not scored and not _skipped_for_want_of_content(pairing, evaluator):
@@ -140,12 +152,14 @@ def evaluator_change(pairing: Pairing, evaluator: str, rules: GateRules) -> Eval
     cases = applicable + round(len(pairing.missing) * applicable / len(pairing.pairs))
     lost = round(cases - len(scored) + sum(each.lost for each in scored), 2)
     overall, interval = _change(compared) if compared else (Change(), None)
-    decision, why = rules.decide(interval, lost, cases)
+    decision, why = rules.decide(interval, lost, cases, UNITS[scope])
     return EvaluatorChange(
         **asdict(overall),
         gate=decision,
         why=why,
         unscored=lost,
+        scope=scope,
+        cases_needed=_cases_needed(compared, rules) if decision == "inconclusive" else None,
         slices={tag: _change(tagged[tag])[0] for tag in sorted(tagged)},
         worse=[
             ChangedCase(p.label, a.score, b.score, b.reason) for p, a, b in compared if b.passed < a.passed
@@ -169,8 +183,37 @@ def _skipped_for_want_of_content(pairing: Pairing, evaluator: str) -> bool:
 
 def _change(compared: Sequence[_Compared]) -> tuple[Change, Interval]:
     before, after = [each[1].score for each in compared], [each[2].score for each in compared]
-    delta = score_change(before, after)
+    delta = _interval(compared)
     return Change(len(compared), fmean(before), fmean(after), delta.estimate, delta.low, delta.high), delta
+
+
+def _interval(compared: Sequence[_Compared], copies: int = 1) -> Interval:
+    """Turns of one conversation go wrong together. An id that all cases share tells nothing of that."""
+    groups: dict[object, list[float]] = {}
+    for pair, before, after in compared:
+        groups.setdefault(pair.conversation, []).append(after.score - before.score)
+    changes = [*groups.values()]
+    scores = [score for _, before, after in compared for score in (*before.scores, *after.scores)]
+    independent = changes if len(changes) > 1 else [[change] for change in changes[0]]
+    return mean_change(independent, max(scores) - min(scores), copies=copies)
+
+
+def _cases_needed(compared: Sequence[_Compared], rules: GateRules) -> int | None:
+    for copies in _LARGER:
+        if gate(_interval(compared, copies), rules.max_regression, strict=rules.strict) != "inconclusive":
+            return copies * len(compared)
+    return None
+
+
+def undecided_notes(changes: Mapping[str, EvaluatorChange]) -> list[str]:
+    """A drop that the gate lets through only because the set is small must not go unnoticed."""
+    return [
+        f"{name} fell from {change.baseline:.2f} to {change.candidate:.2f} ({len(change.worse)} now failing, "
+        f"{len(change.better)} now passing), but {change.cases} {UNITS[change.scope]} are too few "
+        f"to tell that from chance."
+        for name, change in changes.items()
+        if change.gate == "inconclusive" and (change.delta or 0) < -EPSILON
+    ]
 
 
 def preference(

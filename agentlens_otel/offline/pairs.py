@@ -1,11 +1,15 @@
 """Matching two versions' runs case by case, and what each evaluator made of each match."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import TypeVar
 
-from agentlens_otel.model import EvalResult
+from agentlens_otel.datasets import Example
+from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.offline.evaluation import CaseResult
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +18,12 @@ class Pair:
 
     baseline: Sequence[CaseResult]
     candidate: Sequence[CaseResult]
+
+    @property
+    def conversation(self) -> object:
+        """Equal for pairs that are turns of one conversation."""
+        first = self.baseline[0]
+        return id(self) if first.conversation is None else ("number", first.conversation)
 
     @property
     def label(self) -> str:
@@ -41,18 +51,61 @@ def pair_up(baseline: Sequence[CaseResult], candidate: Sequence[CaseResult]) -> 
     """By id, or by request if either side has runs without one."""
     by_id = all(run.example.case.id for run in (*baseline, *candidate))
 
-    def grouped(runs: Sequence[CaseResult]) -> dict[object, list[CaseResult]]:
-        groups: dict[object, list[CaseResult]] = {}
-        for run in runs:
-            groups.setdefault(run.example.case.id if by_id else run.request_key or object(), []).append(run)
-        return groups
+    def key(run: CaseResult) -> object:
+        return run.example.case.id if by_id else run.request_key or object()
 
-    before, after = grouped(baseline), grouped(candidate)
+    before, after = _grouped(baseline, key), _grouped(candidate, key)
     return Pairing(
         [Pair(runs, after[key]) for key, runs in before.items() if key in after],
         [runs[0].label for key, runs in before.items() if key not in after],
         [runs[0].label for key, runs in after.items() if key not in before],
     )
+
+
+def pair_conversations(
+    baseline: Sequence[Sequence[CaseResult]], candidate: Sequence[Sequence[CaseResult]]
+) -> Pairing:
+    """By all their cases; what is left, by conversation id; and what is left then, by the first case."""
+    by_id = all(run.example.case.id for turns in (*baseline, *candidate) for run in turns)
+
+    def name(run: CaseResult) -> object:
+        return run.example.case.id if by_id else run.request_key or object()
+
+    keys: list[Callable[[Sequence[CaseResult]], object]] = [
+        lambda turns: tuple(map(name, turns)),
+        lambda turns: turns[0].example.run.session_id or object(),
+        lambda turns: name(turns[0]),
+    ]
+    pairs: list[Pair] = []
+    for key in keys:
+        before, after = _grouped(baseline, key), _grouped(candidate, key)
+        for shared in [each for each in before if each in after]:
+            pairs.append(Pair([*map(_as_one, before.pop(shared))], [*map(_as_one, after.pop(shared))]))
+        baseline, candidate = (
+            [each for group in side.values() for each in group] for side in (before, after)
+        )
+    missing, added = (
+        list(dict.fromkeys(_as_one(each).label for each in side)) for side in (baseline, candidate)
+    )
+    return Pairing(pairs, missing, added)
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], object]) -> dict[object, list[T]]:
+    groups: dict[object, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def _as_one(turns: Sequence[CaseResult]) -> CaseResult:
+    """A conversation as one case, which has crashed only if every turn did."""
+    first, last = turns[0], turns[-1]
+    tags = {tag for turn in turns for tag in turn.example.case.tags}
+    case = Case(first.example.run.session_id or first.example.case.id, tags=sorted(tags))
+    crashed = all(turn.crashed for turn in turns)
+    run = Run(trace_id=last.example.run.trace_id, error=last.example.run.error if crashed else None)
+    lacks = last.lacks if all(turn.lacks for turn in turns) else None
+    return CaseResult(Example(case, run), last.results, None, lacks, last.not_called_for, first.request)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +115,8 @@ class MeanVerdict:
     score: float
     passed: float
     reason: str | None
+    # The scores that were averaged.
+    scores: Sequence[float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,4 +178,5 @@ def _mean_verdict(verdicts: Sequence[EvalResult]) -> MeanVerdict | None:
         fmean(verdict.score or 0 for verdict in scored),
         fmean(bool(verdict.passed) for verdict in scored),
         worst.reason,
+        [verdict.score or 0 for verdict in scored],
     )

@@ -15,8 +15,10 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import build_evaluator, build_evaluators, import_modules
 from agentlens_otel.evaluators.base import Evaluator
 from agentlens_otel.model import Case, Run
+from agentlens_otel.offline.conversations import group_turns
 from agentlens_otel.offline.suites import SUITE_SUFFIXES, read_suite
-from agentlens_otel.otlp.files import is_trace_file, read_traces
+from agentlens_otel.offline.traced import traced_examples
+from agentlens_otel.otlp.files import Progress, is_trace_file
 
 if TYPE_CHECKING:
     from agentlens_otel.offline.agent import Agent
@@ -59,8 +61,9 @@ class Planner:
         config: Config,
         specs: Sequence[Any] | None,
         bind: Callable[[Sequence[Evaluator]], list[Evaluator]],
+        progress: Progress,
     ) -> None:
-        self._config, self._bind = config, bind
+        self._config, self._bind, self._progress = config, bind, progress
         self._specs = [specs] if isinstance(specs, str | Mapping | Evaluator) else specs
         self.notes: list[str] = []
         self._searched: list[str] = []
@@ -119,21 +122,17 @@ class Planner:
     def _traced(self, paths: Sequence[str]) -> list[Example]:
         if not paths:
             return []
-        # Read together, because a trace and its log records may be in different files.
-        reader = Reader(self._config.fields)
-        runs = [run for trace in read_traces(paths) for run in reader.runs(trace)]
-        if not runs:
+        examples = traced_examples(paths, Reader(self._config.fields), self._progress)
+        if not examples:
             raise InputError(f"no agent runs in {', '.join(paths)}: no span there is a GenAI span")
-        return [Example(Case("", run.input, tags=_slices(run)), run) for run in runs]
+        return examples
 
     def _trials(self, examples: Sequence[Example], options: AgentOptions) -> list[PlannedCase]:
         if not options.agent or not examples:
             return [PlannedCase(example, self._configured) for example in examples]
         if blank := next((example for example in examples if example.case.input is None), None):
             raise InputError(f"{blank.where or blank.run.trace_id}: there is no input to give the agent")
-        return _with_agent(
-            [PlannedCase(each, self._configured) for each in examples if each.repetition == 1], options
-        )
+        return _with_agent([PlannedCase(each, self._configured) for each in _once_each(examples)], options)
 
     def _suite(self, path: Path, options: AgentOptions) -> list[PlannedCase]:
         suite = read_suite(path)
@@ -192,11 +191,27 @@ def _with_agent(trials: Sequence[PlannedCase], options: AgentOptions) -> list[Pl
     function = import_agent(options.agent) if isinstance(options.agent, str) else options.agent
     concurrency = options.concurrency or _AGENT_CONCURRENCY
     agent = Agent(function, model=options.model, timeout=options.timeout, concurrency=concurrency)
+    times = options.repetitions or 1
     return [
-        PlannedCase(replace(trial.example, repetition=number), trial.evaluators, agent)
+        PlannedCase(
+            replace(trial.example, repetition=(trial.example.repetition - 1) * times + number),
+            trial.evaluators,
+            agent,
+        )
         for trial in trials
-        for number in range(1, (options.repetitions or 1) + 1)
+        for number in range(1, times + 1)
     ]
+
+
+def _once_each(examples: Sequence[Example]) -> list[Example]:
+    """Without earlier repetitions. A conversation stays whole, though others may share some of its cases."""
+    kept = {
+        place
+        for places in group_turns(examples)
+        if any(examples[place].repetition == 1 for place in places)
+        for place in places
+    }
+    return [examples[place] for place in sorted(kept)]
 
 
 def _given_example(item: Item, number: int, required: Sequence[str]) -> Example:
@@ -210,9 +225,3 @@ def _given_example(item: Item, number: int, required: Sequence[str]) -> Example:
             raise InputError(f"{where}: a Case has no output; give an agent to answer it")
         return Example(item, Run(item.input), where=where)
     return read_example(item, where, required)
-
-
-def _slices(run: Run) -> tuple[str, ...]:
-    return tuple(
-        f"{name}={value}" for name, value in (("service", run.service), ("agent", run.agent)) if value
-    )

@@ -15,7 +15,7 @@ from agentlens_otel.datasets import Example, dataset_records, read_example, refu
 from agentlens_otel.errors import InputError
 
 SUITE_SUFFIXES = (".yaml", ".yml")
-_CASE_KEYS = ("id", "input", "expected", "evaluators", "tags", "history", "context")
+_CASE_KEYS = ("id", "input", "expected", "evaluators", "tags", "history", "context", "session_id")
 
 
 class _Defaults(Section):

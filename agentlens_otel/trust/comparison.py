@@ -1,5 +1,6 @@
 """Two versions on the same cases: the change with its interval, the gate, and the win rate."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -34,6 +35,31 @@ def score_change(baseline: Sequence[float], candidate: Sequence[float], *, seed:
         return paired_bootstrap(baseline, candidate, seed=seed)
     pairs = list(zip(baseline, candidate, strict=True))
     return paired_change(pairs.count((0, 1)), pairs.count((1, 0)), len(pairs))
+
+
+def mean_change(groups: Sequence[Sequence[float]], spread: float = 1.0, *, copies: int = 1) -> Interval:
+    """The mean change in score, from cases in groups that are independent of each other.
+
+    A few cases say little of those not seen, so two groups are added to them: one that fell and one that
+    rose, both all the way. For changes in pass and fail, each a group, that is `paired_change`. Whether a
+    drop is beyond chance does not depend on the scale, so for its upper bound the two move only by `spread`,
+    the range of the scores seen. `copies` gives the interval of a set that many times as large.
+    """
+    sums, sizes = [math.fsum(group) for group in groups], [len(group) for group in groups]
+    if not sum(sizes):
+        raise ValueError("there are no cases to compare")
+    estimate, added = math.fsum(sums) / sum(sizes), sum(sizes) / len(sizes)
+    n = copies * sum(sizes) + 2 * added
+    centre = copies * math.fsum(sums) / n
+    squares = copies * math.fsum(
+        (total - size * centre) ** 2 for total, size in zip(sums, sizes, strict=True)
+    )
+
+    def interval(move: float) -> Interval:
+        variance = (squares + 2 * added**2 * (move**2 + centre**2)) / n**2
+        return normal_interval(estimate, centre, variance, lowest=-1.0)
+
+    return Interval(estimate, interval(1.0).low, interval(spread if estimate < -EPSILON else 1.0).high)
 
 
 def gate(change: Interval, max_regression: float = 0.02, *, strict: bool = False) -> Gate:

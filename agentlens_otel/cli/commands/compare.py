@@ -56,7 +56,7 @@ def command(
     reports = {path: render for path, render in ((markdown, as_markdown), (junit, as_junit)) if path}
     for path in reports:
         refuse_bad_target(path, [baseline, candidate])
-    with reserved_stdout() as stdout, Batch(config) as batch:
+    with reserved_stdout() as stdout, Batch(config, keep_prompts=False) as batch:
         comparison = run_with_progress(batch, compare_sources(batch, baseline, candidate, rules, pairwise))
         show(stdout, comparison.to_json(), comparison_blocks(comparison), as_json=as_json)
     for path, render in reports.items():

@@ -9,12 +9,13 @@ import click
 from agentlens_otel.cli.options import json_option, with_config
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from agentlens_otel.config import Config
     from agentlens_otel.dialects import Reader
     from agentlens_otel.evaluators import Judge
     from agentlens_otel.model import Run, Trace
     from agentlens_otel.redaction import Redactor
-    from collections.abc import Iterable
 
 _MAX_TRACES_NAMED = 10
 

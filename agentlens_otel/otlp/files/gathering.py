@@ -16,7 +16,7 @@ from agentlens_otel.model import Event, Span, Trace
 from agentlens_otel.otlp.files.reading import Progress, read_files
 
 # The items of one trace among this many share a row.
-_ITEMS_AT_ONCE = 64
+_ITEMS_AT_ONCE = 16
 # The empty name gives a private file, which SQLite makes only once its cache is full and unlinks at once.
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
@@ -123,4 +123,5 @@ def _span_values(span: Span) -> dict[str, Any]:
 
 
 def _span(values: dict[str, Any]) -> Span:
-    return Span(**values | {"events": [Event(*event) for event in values["events"]]})
+    values["events"] = [Event(*event) for event in values["events"]]
+    return Span(**values)

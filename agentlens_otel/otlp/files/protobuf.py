@@ -1,13 +1,13 @@
 """OTLP protobuf files: one request, or the Collector's requests that each follow their length."""
 
-from io import BufferedReader
-from agentlens_otel.errors import InputError
 from collections.abc import Iterator
+from io import BufferedReader
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from agentlens_otel.errors import InputError
 from agentlens_otel.model import Event, Span
 from agentlens_otel.otlp.reading import has_valid_ids, read_logs, read_spans
 

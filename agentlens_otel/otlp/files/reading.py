@@ -3,7 +3,6 @@
 import gzip
 import io
 import logging
-import os
 import re
 import sys
 import zlib
@@ -41,7 +40,7 @@ _TRACE_OPENING = re.compile(
 def read_files(paths: Sequence[str], progress: Progress) -> Iterator[Span | Event]:
     """The spans and log records in files, folders and "-" (standard input), as they come."""
     names = [name for path in paths for name in _files(str(path))]
-    sizes = [Path(name).stat().st_size if name != "-" and os.path.isfile(name) else 0 for name in names]
+    sizes = [Path(name).stat().st_size if name != "-" and Path(name).is_file() else 0 for name in names]
     done, total = 0, sum(sizes)
     for name, size in zip(names, sizes, strict=True):
         progress(done, total)
