@@ -9,6 +9,7 @@ from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
 from agentlens_otel.dialects.dialect import Field
 from agentlens_otel.dialects.messages import read_model_turns, with_answer_apart
 from agentlens_otel.dialects.model_calls import finish_reason
+from agentlens_otel.dialects.once import once
 from agentlens_otel.dialects.tool_calls import answered_calls
 from agentlens_otel.dialects.turns import Turn
 from agentlens_otel.dialects.view import SpanView, tolerantly
@@ -30,7 +31,7 @@ _TASK_WRAPPER = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Conversation:
     turns: list[Turn]
     origin: str = ""
@@ -39,6 +40,7 @@ class Conversation:
     # A limit on the number of attributes may have dropped the last messages.
     lost_its_end: bool = False
 
+    @once
     def request_index(self) -> int | None:
         said = [
             i for i, turn in enumerate(self.turns) if turn.role == "user" and turn.text and not turn.results
@@ -49,14 +51,15 @@ class Conversation:
 
     def prompt(self) -> str:
         """The user's last message. Empty if a limit cut off what followed: it may be an earlier turn's."""
-        index = self.request_index()
+        index = self.request_index
         if index is None:
             return ""
         text = self.turns[index].text
         # A cut in the only message so far is most likely a cut in a long request.
         is_first = not any(turn.role == "assistant" for turn in self.turns[:index])
-        return text if (is_first and text.endswith(CUT_MARK)) or not self._stops_short() else ""
+        return text if (is_first and text.endswith(CUT_MARK)) or not self._stops_short else ""
 
+    @once
     def _stops_short(self) -> bool:
         """A request may also be cut after its messages, in the tool definitions."""
         if not is_cut_json(self.recorded):
@@ -72,9 +75,9 @@ class Conversation:
     def since(self, prompt: str) -> list[Turn]:
         """The turns of the current request. A sub-agent was asked something else, and that counts instead."""
         index = self.position_of(prompt)
-        if index is None and self._stops_short():
+        if index is None and self._stops_short:
             return []
-        index = self.request_index() if index is None else index
+        index = self.request_index if index is None else index
         return self.turns if index is None else self.turns[index + 1 :]
 
     def is_continued_by(self, recorded: Any) -> bool:
@@ -91,7 +94,7 @@ class Conversation:
 
     def history(self) -> list[Message]:
         """Earlier turns, with their tool results: a follow-up answer may rest on those."""
-        earlier = self.turns[: self.request_index() or 0] if self.prompt() else self.turns
+        earlier = self.turns[: self.request_index or 0] if self.prompt() else self.turns
         answered_calls(earlier)
         history = []
         for turn in earlier:
@@ -112,8 +115,8 @@ def conversation_of(call: Sequence[SpanView], field: Field) -> Conversation:
         if (first := next(recorded, None)) is None:
             continue
         if field == "output" and first.turns[-1].calls and first.turns[-1].text:
-            return replace(first, turns=with_answer_apart(first.turns, finish_reason(call)))
-        if field == "input" and (
+            first.turns = with_answer_apart(first.turns, finish_reason(call))
+        elif field == "input" and (
             view.span.dropped_attributes or len(view.span.attributes) == _ATTRIBUTE_LIMIT
         ):
             return _most_complete(view, first, recorded)
@@ -122,9 +125,9 @@ def conversation_of(call: Sequence[SpanView], field: Field) -> Conversation:
 
 
 def _recorded(view: SpanView, field: Field, role: str) -> Iterator[Conversation]:
-    for value, label in view.values(field):
-        if turns := tolerantly(read_model_turns, value, role):
-            yield Conversation(turns, view.origin(label), value)
+    for source in view.sources(field):
+        if (value := view.read(source)) is not None and (turns := tolerantly(read_model_turns, value, role)):
+            yield Conversation(turns, view.origin(source[0]), value)
 
 
 def _most_complete(view: SpanView, first: Conversation, others: Iterable[Conversation]) -> Conversation:

@@ -9,6 +9,8 @@ import orjson
 
 CUT_MARK = " […cut by an attribute limit]"
 _PLACEHOLDERS = frozenset({"", "{}", "[]", "null", '""', "__REDACTED__", "<elided>", "<not specified>"})
+# Every placeholder is shorter.
+PLACEHOLDER_CHARS = 20
 _MAX_LITERAL_CHARS = 100_000
 _JSON_OPENING = re.compile(r'[\[\s]*+\{\s*"|\[\s*"')
 _LITERAL_OPENING = re.compile(r"\[*+\{'|\['")
@@ -22,8 +24,8 @@ _BARE_BASE64 = re.compile(r'"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR|JVBERi|SUQz)[A-Za-
 def is_blank(value: Any) -> bool:
     """True for nothing, and for what instrumentations write in place of content they withhold."""
     if isinstance(value, str):
-        return len(value) < 20 and value.strip() in _PLACEHOLDERS
-    return value is None or (isinstance(value, list | tuple | dict) and not value)
+        return len(value) < PLACEHOLDER_CHARS and value.strip() in _PLACEHOLDERS
+    return value is None or (isinstance(value, (list, tuple, dict)) and not value)
 
 
 def without_media(text: str) -> str:
@@ -105,7 +107,7 @@ def dig(value: Any, *path: str | int) -> Any:
         if isinstance(step, str):
             value = value.get(step) if isinstance(value, dict) else None
         else:
-            value = value[step] if isinstance(value, list | tuple) and value else None
+            value = value[step] if isinstance(value, (list, tuple)) and value else None
     return value
 
 

@@ -57,6 +57,16 @@ class Derived:
 
     label: str
     read: Callable[[Span, Sequence[Event]], Any]
+    # If given, only a span with events or one of these attributes is worth reading.
+    in_events_or: Sequence[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Flattened:
+    """A list that keys such as `<prefix>0.message.role` spell out. `item` gives each entry its final form."""
+
+    prefix: str
+    item: Callable[[Any], Any] = lambda entry: entry
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -71,7 +81,7 @@ class Dialect:
     name: str
     keys: Sequence[str]
     role: Callable[[Span], Role | None]
-    sources: Mapping[Field, Sequence[str | Derived]] = field(default_factory=dict)
+    sources: Mapping[Field, Sequence[str | Derived | Flattened]] = field(default_factory=dict)
     session_keys: Sequence[str] = ()
     user_keys: Sequence[str] = ()
     # How to turn content capture on.

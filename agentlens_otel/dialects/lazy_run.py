@@ -22,7 +22,7 @@ from agentlens_otel.dialects.timeline import Timeline
 from agentlens_otel.dialects.tool_definitions import tool_definitions
 from agentlens_otel.dialects.usage import cost, tokens
 from agentlens_otel.dialects.view import SpanView, found, tolerantly
-from agentlens_otel.model import Run
+from agentlens_otel.model import Run, Step
 
 # Keeps the many runs under one deep chain linear.
 _MAX_ANCESTORS = 64
@@ -88,6 +88,18 @@ class LazyRun(Run):
         """Where each field that has a value came from."""
         self.to_json()
         return self._exchange.origins
+
+    def steps_inside_tools(self) -> dict[int, list[Step]]:
+        """Most runs have none, which their spans show without a timeline."""
+        nested = any(view.within and view.aside and view.role for view in self._group.views)
+        return Run.steps_inside_tools(self) if nested else {}
+
+    def _replies_withheld(self) -> dict[str, Any]:
+        """An empty reply is a reply, but a placeholder is not."""
+        values = (value for view in self._group.views for value, _ in view.values("output", blank_too=True))
+        return {
+            "replies_withheld": all(value in ("__REDACTED__", "<elided>", "{}", [], {}) for value in values)
+        }
 
     def _timeline(self) -> dict[str, Any]:
         return {"timeline": Timeline(self, self._exchange, self._content).steps()}
@@ -171,6 +183,7 @@ def _readers(*groups: tuple[Callable[[LazyRun], dict[str, Any]], str]) -> dict[s
 
 _READERS = _readers(
     *map(_content_field, ("input", "output", "system", "tools", "context", "history", "cut", "paused")),
+    (LazyRun._replies_withheld, "replies_withheld"),
     (LazyRun._timeline, "timeline"),
     (LazyRun._available_tools, "available_tools"),
     (LazyRun._attributes, "attributes"),

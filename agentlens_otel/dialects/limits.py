@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, TypeVar
 
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
+from agentlens_otel.dialects.dialect import Field
 from agentlens_otel.dialects.once import once
 from agentlens_otel.dialects.view import SpanView
 from agentlens_otel.model import ToolCall
 
 T = TypeVar("T")
+_LONG_FIELDS: tuple[Field, ...] = ("input", "output")
 # Below this, values of equal length are ids.
 _SHORTEST_LIKELY_LIMIT = 100
 
@@ -19,6 +22,8 @@ class LengthLimit:
 
     def __init__(self, views: Sequence[SpanView]) -> None:
         self.views = views
+        # Some value is known to be this long.
+        self._reached = 0
 
     @once
     def length(self) -> int | None:
@@ -57,9 +62,14 @@ class LengthLimit:
     def _is_filled_by(self, text: str) -> bool:
         """One longer value settles it, which spares working out the limit."""
         length = _javascript_length(text)
+        if length < self._reached:
+            return False
         for view in reversed(self.views):
-            for value in view.span.attributes.values():
+            # The messages are the longest values, as a rule.
+            likely = (key for field in _LONG_FIELDS for key, derived, _ in view.sources(field) if not derived)
+            for value in map(view.span.attributes.get, chain(likely, view.span.attributes)):
                 if isinstance(value, str) and len(value) > length:
+                    self._reached = len(value)
                     return False
         return bool(self.length) and self.length in (len(text), length)
 
@@ -72,7 +82,7 @@ def holds_cut_mark(value: Any) -> bool:
             return True
         if isinstance(item, dict):
             pending += [*item, *item.values()]
-        elif isinstance(item, list | tuple):
+        elif isinstance(item, (list, tuple)):
             pending += item
     return False
 

@@ -27,13 +27,17 @@ _ROLES = {
 # Where requests, responses and framework state keep their messages.
 _CONVERSATION_KEYS = ("messages", "contents", "input", "replies", "output", "message", "content", "prompt")
 _ALTERNATIVES_KEYS = ("choices", "candidates", "generations")
+_ENVELOPE_KEYS = frozenset((*_CONVERSATION_KEYS, *_ALTERNATIVES_KEYS))
 _THOUGHT_KEYS = frozenset({"summary", "thinking", "signature", "encrypted_content"})
+_CALL_KEYS = frozenset(
+    {"tool_calls", "toolCalls", "invalid_tool_calls", "additional_kwargs", "function_call"}
+)
 _COMPLETE = ("stop", "end_turn", "completed")
 
 
 def read_turns(value: Any, default_role: str) -> list[Turn]:
     """The messages in a decoded value. Empty if it holds none; a bare string is not a message."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         if len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES:
             return _message({"content": value[1]}, _ROLES[value[0]])
         if default_role == "assistant" and _is_content(value):
@@ -63,20 +67,25 @@ def read_turns(value: Any, default_role: str) -> list[Turn]:
 
 def _is_content(items: Sequence[Any]) -> bool:
     """Whether a list is the blocks of one reply, recorded without the message around them."""
-    return bool(items) and all(isinstance(item, dict) and _is_block(item) for item in items)
+    return bool(items) and all(map(_is_block, items))
 
 
-def _is_block(item: dict[str, Any]) -> bool:
-    kind = type_of(item)
+def _is_block(item: Any) -> bool:
+    if not isinstance(item, dict) or not (kind := type_of(item)):
+        return False
     return (kind in TEXT_TYPES and "text" in item) or kind in THOUGHT_TYPES or is_tool_type(kind)
 
 
 def _role(name: Any) -> str | None:
-    return _ROLES.get(name.lower().removeprefix("messagerole.")) if isinstance(name, str) else None
+    if not isinstance(name, str):
+        return None
+    return _ROLES.get(name) or _ROLES.get(name.lower().removeprefix("messagerole."))
 
 
 def _unwrap(envelope: dict[str, Any], default_role: str) -> list[Turn]:
-    for key in _ALTERNATIVES_KEYS:
+    if _ENVELOPE_KEYS.isdisjoint(envelope):
+        return []
+    for key in filter(envelope.__contains__, _ALTERNATIVES_KEYS):
         choice = dig(envelope, key, 0)
         if isinstance(choice := dig(choice, 0) or choice, dict):
             turns = [Turn("assistant")]
@@ -84,8 +93,8 @@ def _unwrap(envelope: dict[str, Any], default_role: str) -> list[Turn]:
                 add_tool_part(turns, searched)
             replied = read_turns(choice, "assistant") or _message(choice, "assistant")
             return turns + replied if searched else replied
-    for key in _CONVERSATION_KEYS:
-        if turns := read_turns(envelope.get(key), default_role):
+    for key in filter(envelope.__contains__, _CONVERSATION_KEYS):
+        if turns := read_turns(envelope[key], default_role):
             return _instructions(envelope) + turns
     return []
 
@@ -93,16 +102,19 @@ def _unwrap(envelope: dict[str, Any], default_role: str) -> list[Turn]:
 def read_model_turns(value: Any, role: str) -> list[Turn]:
     """What a model was sent or replied, where that may also be a bare prompt or completion."""
     decoded = decode(value)
-    if role == "assistant" and (streamed := streamed_text(decoded)):
+    if role == "assistant" and not isinstance(decoded, dict) and (streamed := streamed_text(decoded)):
         return [Turn(role, without_thinking(streamed))]
     if turns := read_turns(decoded, role):
-        return turns if any(turn.text or turn.calls or turn.results for turn in turns) else []
+        for turn in reversed(turns):
+            if turn.text or turn.calls or turn.results:
+                return turns
+        return []
     if isinstance(decoded, dict) and role == "user":
         prompt = first_of(decoded, "prompt", "prompts", "input", "contents")
         return _instructions(decoded) + _message({"content": prompt}, role)
     if isinstance(decoded, dict) and "role" in decoded:
         return []
-    if isinstance(decoded, list | tuple) and all(isinstance(item, str) for item in decoded):
+    if isinstance(decoded, (list, tuple)) and all(isinstance(item, str) for item in decoded):
         return _message({"content": decoded}, role)
     if is_blank(decoded) or (role == "user" and not isinstance(decoded, str)):
         return []
@@ -126,7 +138,7 @@ def _message(message: dict[str, Any], role: str) -> list[Turn]:
     spoken = not content and (dig(message, "audio", "transcript") or dig(extra, "audio", "transcript"))
     turns = read_parts(spoken or content, role)
     last = turns[-1]
-    if not last.calls:
+    if not last.calls and not _CALL_KEYS.isdisjoint(message):
         listed = first_of(message, "tool_calls", "toolCalls")
         # LangChain sets aside the calls whose arguments it could not parse.
         calls = [*(decode(listed) or ()), *(message.get("invalid_tool_calls") or ())]
@@ -134,6 +146,8 @@ def _message(message: dict[str, Any], role: str) -> list[Turn]:
         last.calls = [read_call(call) for call in calls if isinstance(call, dict)]
         # Such a list does not say whether the text came before the calls.
         last.ends_in_text = last.ends_in_text and all(call.hosted for call in last.calls)
+    if not (last.calls and last.text):
+        return turns
     return with_answer_apart(turns, first_of(message, "finish_reason", "stop_reason"))
 
 

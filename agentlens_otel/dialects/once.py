@@ -8,8 +8,8 @@ T = TypeVar("T")
 
 class once(Generic[T]):
     def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute = compute
+        self._compute, self._name = compute, compute.__name__
 
     def __get__(self, instance: Any, owner: type | None = None) -> T:
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        value = instance.__dict__[self._name] = self._compute(instance)
         return value

@@ -23,6 +23,7 @@ THOUGHT_TYPES = (
 )
 _MEDIA_WORDS = ("image", "audio", "video", "file", "blob", "uri", "document", "binary", "inline", "media")
 _MEDIUM_KEYS = ("modality", "mime_type", "mimeType", "mediaType", "media_type")
+_WITHHELD = ("", "__REDACTED__", "<elided>")
 _UNSAID_KEYS = ("reasoning", "cachePoint", "thought")
 _SENTENCE_GOES_ON = re.compile(r"[\s,.;:!?)\]%。、a-z]")
 _SENTENCE_IS_OPEN = re.compile(r"[\s(\[$€£、\u3040-\u9fff]")
@@ -30,8 +31,12 @@ _SENTENCE_IS_OPEN = re.compile(r"[\s(\[$€£、\u3040-\u9fff]")
 
 def read_parts(content: Any, role: str) -> list[Turn]:
     """One message may hold a whole loop of calls, results and the answer, and so several turns."""
-    parts: Sequence[Any] = content if isinstance(content, list | tuple) else (content,)
     is_reply = role == "assistant"
+    if content is None or (isinstance(content, str) and content in _WITHHELD):
+        return [Turn(role)]
+    if isinstance(content, str):
+        return [Turn(role, without_thinking(content) if is_reply else content, ends_in_text=True)]
+    parts: Sequence[Any] = content if isinstance(content, (list, tuple)) else (content,)
     if is_reply and len(parts) > 1 and any(dig(part, "type") == "web_search_tool_result" for part in parts):
         parts = with_cited_text(list(parts))
     turns, after_citation = [Turn(role)], False
@@ -40,13 +45,13 @@ def read_parts(content: Any, role: str) -> list[Turn]:
         if isinstance(part, dict):
             cited = is_reply and bool(part.get("citations") or part.get("citationsContent"))
             part = _read_part(turns, part)
-        if part is not None and not (isinstance(part, str) and part in ("", "__REDACTED__", "<elided>")):
+        if part is not None and not (isinstance(part, str) and part in _WITHHELD):
             turn, text = _open_turn(turns), as_text(part)
             if turn.text and not (is_reply and (cited or after_citation or _one_sentence(turn.text, text))):
                 text = "\n" + text
             turn.text, turn.ends_in_text, after_citation = turn.text + text, True, cited
     for turn in turns if is_reply else ():
-        turn.text = without_thinking(turn.text)
+        turn.text = turn.text and without_thinking(turn.text)
     return turns
 
 
@@ -67,7 +72,7 @@ def result_value(result: Any) -> Any:
     result = decode(result)
     if isinstance(result, dict) and result.keys() == {"type", "value"}:
         return decode(result["value"])
-    if isinstance(result, list | tuple) and result and all(map(_is_block, result)):
+    if isinstance(result, (list, tuple)) and result and all(map(_is_block, result)):
         return decode(text_of(result))
     return result
 
@@ -103,7 +108,8 @@ def _open_turn(turns: list[Turn]) -> Turn:
 
 def _read_part(turns: list[Turn], part: dict[str, Any]) -> Any:
     """Gives what the part says, after adding any tool or document in it to the turns."""
-    part = part | (part.get("message_content") or {})
+    if "message_content" in part:
+        part = part | (part["message_content"] or {})
     kind = type_of(part)
     if kind in THOUGHT_TYPES or part.get("thought") is True:
         return None

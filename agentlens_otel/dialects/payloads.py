@@ -107,7 +107,7 @@ def _texts(value: Any) -> Iterator[str]:
         item = pending.pop()
         if isinstance(item, dict):
             pending.extend(each for key, each in item.items() if key not in _BACKGROUND_KEYS)
-        elif isinstance(item, list | tuple):
+        elif isinstance(item, (list, tuple)):
             pending.extend(item)
         elif isinstance(item, str) and item.strip():
             yield item
@@ -117,7 +117,7 @@ def passages_in(value: Any) -> list[str]:
     """The texts of retrieved documents. A document that has only an id and a score gives none."""
     if isinstance(value, str):
         return [] if is_blank(value) else [value]
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [passage for item in value for passage in passages_in(item)]
     if not isinstance(value, dict):
         return []

@@ -13,6 +13,7 @@ from agentlens_otel.dialects.conventions import BUILT_IN, gen_ai, home_made
 from agentlens_otel.dialects.decoding import decode
 from agentlens_otel.dialects.dialect import Dialect, Role
 from agentlens_otel.dialects.grouping import group_runs
+from agentlens_otel.dialects.layout import Layout
 from agentlens_otel.dialects.lazy_run import LazyRun
 from agentlens_otel.dialects.view import SpanView
 from agentlens_otel.model import Event, Run, Span, Trace
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 ENTRY_POINT_GROUP = "agentlens_otel.dialects"
-_MAX_REMEMBERED_KEY_SETS = 4096
+# Of all the sets of attribute names whose layout is kept, and of one such set.
+_MAX_REMEMBERED_NAMES = 50_000
+_MAX_NAMES_IN_A_SET = 500
 
 
 class Reader:
@@ -32,7 +35,8 @@ class Reader:
         own = [home_made.dialect(fields)] if fields else []
         self._dialects = (*own, *_installed_dialects(), *BUILT_IN)
         self._keys = frozenset(key for dialect in self._dialects for key in dialect.keys)
-        self._by_keys: dict[frozenset[str], tuple[Dialect, ...]] = {}
+        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._remembered_names = 0
         self._id_keys = {
             "session_id": [key for dialect in self._dialects for key in dialect.session_keys],
             "user_id": [key for dialect in self._dialects for key in dialect.user_keys],
@@ -61,7 +65,7 @@ class Reader:
         view = next((view for view in views if view.role), None)
         if view is None:
             return gen_ai.DIALECT.capture_hint
-        hints = (dialect.capture_hint for dialect in view.dialects if dialect is not gen_ai.DIALECT)
+        hints = (dialect.capture_hint for dialect in view.layout.dialects if dialect is not gen_ai.DIALECT)
         return next(filter(None, hints), None) or gen_ai.capture_hint(view.span)
 
     def origins(self, run: Run) -> dict[str, str]:
@@ -74,23 +78,28 @@ class Reader:
         return {str(each) for value in stated for each in (value, decode(value))}
 
     def _view(self, span: Span) -> SpanView:
-        keys = self._keys.intersection(span.attributes)
-        dialects = self._by_keys.get(keys) or self._claiming(keys)
-        for dialect in dialects if keys else ():
+        names = (*span.attributes,)
+        layout = self._layouts.get(names) or self._new_layout(names)
+        for dialect in layout.dialects if layout.claimed else ():
             try:
                 role = dialect.role(span)
             except Exception:  # an attribute of an unforeseen type, or a fault in a third party's dialect
                 continue
             if role is not None:
-                return SpanView(span, role, dialects)
-        return SpanView(span, None, dialects)
+                return SpanView(span, role, layout)
+        return SpanView(span, None, layout)
 
-    def _claiming(self, keys: frozenset[str]) -> tuple[Dialect, ...]:
+    def _new_layout(self, names: tuple[str, ...]) -> Layout:
         """Every convention borrows from the OpenTelemetry one, so that always has the last word."""
+        keys = self._keys.intersection(names)
         dialects = tuple(d for d in self._dialects if d is gen_ai.DIALECT or not keys.isdisjoint(d.keys))
-        if len(self._by_keys) < _MAX_REMEMBERED_KEY_SETS:
-            self._by_keys[keys] = dialects
-        return dialects
+        layout = Layout(dialects, claimed=bool(keys))
+        if len(names) <= _MAX_NAMES_IN_A_SET:
+            if self._remembered_names > _MAX_REMEMBERED_NAMES:
+                self._layouts, self._remembered_names = {}, 0
+            self._layouts[names] = layout
+            self._remembered_names += len(names)
+        return layout
 
 
 def _completeness(span: Span) -> tuple[int, int, int]:

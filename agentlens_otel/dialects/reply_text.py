@@ -36,7 +36,9 @@ def without_thinking(text: str) -> str:
 
 def streamed_text(value: Any) -> str | None:
     """The text that the frames of a stream carry, which may be empty. None if these are no frames."""
-    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+    if isinstance(value, (list, tuple)) and value and isinstance(value[0], str):
+        if not all(isinstance(item, str) for item in value):
+            return None
         value = "".join(value)
     if not isinstance(value, str) or not _FIRST_FRAME.match(value):
         return None

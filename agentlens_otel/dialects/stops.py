@@ -72,8 +72,8 @@ def _recorded_error(view: SpanView) -> str | None:
     span = view.span
     if span.error or view.role is None:
         return span.error
-    for dialect in view.dialects:
-        if dialect.failure and (error := tolerantly(dialect.failure, span)):
+    for failure in view.layout.failures:
+        if error := tolerantly(failure, span):
             return str(error)
     return None
 

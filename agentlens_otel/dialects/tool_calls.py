@@ -65,7 +65,7 @@ def tool_call(call: Call) -> ToolCall:
 
 def storable_structure(value: Any) -> Any:
     """Later stages walk a structure recursively, so one deeper than orjson's 255 levels goes no further."""
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         try:
             orjson.dumps(value, default=str)
         except orjson.JSONEncodeError:
@@ -83,6 +83,8 @@ def answered_calls(turns: Sequence[Turn]) -> list[Call]:
     """The calls in a conversation, each with the result that followed it."""
     calls = [call for turn in turns for call in turn.calls]
     results = [result for turn in turns for result in turn.results]
+    if not (calls and results):
+        return calls
     pairs, others = _match(calls, results, (_id, _name))
     answered = {id(call) for call, _ in pairs}
     anonymous = [result for result in others if not result.id and not result.name]
@@ -127,8 +129,7 @@ def add_executed(requested: list[Call], executed: list[Call]) -> list[Call]:
     for call, ran in pairs:
         call.name, call.ran_in = ran.name, ran.ran_in
         # Some instrumentations record good arguments as a Python literal, which the tool's span shows up.
-        is_literal = not ran.failed and str(ran.arguments) == call.arguments
-        is_mistake = is_malformed(call.arguments) and not is_literal
+        is_mistake = is_malformed(call.arguments) and (ran.failed or str(ran.arguments) != call.arguments)
         if not isinstance(call.arguments, dict) and ran.arguments is not None and not is_mistake:
             call.arguments = ran.arguments
         call.result = call.result if ran.result is None else ran.result
@@ -207,6 +208,12 @@ def _match(
     calls: list[Call], others: list[Call], keys: Sequence[Key]
 ) -> tuple[list[tuple[Call, Call]], list[Call]]:
     """Pair in order by each key in turn. Also gives the others that found no partner."""
+    if (
+        len(calls) == len(others)
+        and None not in (first := list(map(keys[0], calls)))
+        and first == list(map(keys[0], others))
+    ):
+        return list(zip(calls, others, strict=True)), []
     pairs: list[tuple[Call, Call]] = []
     for key in keys:
         if not calls or not others:

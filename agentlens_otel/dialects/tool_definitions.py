@@ -35,7 +35,7 @@ def _offered(views: Iterable[SpanView], field: Field, exchange: Exchange) -> dic
             if value == previous:
                 break
             decoded = decode(value)
-            is_list = field == "tool_definitions" and isinstance(decoded, list | tuple)
+            is_list = field == "tool_definitions" and isinstance(decoded, (list, tuple))
             if listed := list(_definitions(decoded if is_list else _listed_in(decoded))):
                 tools |= {tool.name: tool for tool in listed if tool.name not in tools}
                 exchange.origins.setdefault("available_tools", view.origin(label))
@@ -50,7 +50,7 @@ def _listed_in(request: Any) -> Any:
 
 
 def _definitions(listed: Any, depth: int = 0) -> Iterator[ToolDefinition]:
-    for entry in map(decode, listed) if isinstance(listed, list | tuple) and depth < _MAX_DEPTH else ():
+    for entry in map(decode, listed) if isinstance(listed, (list, tuple)) and depth < _MAX_DEPTH else ():
         if inner := _listed_in(entry):
             yield from _definitions(inner, depth + 1)
         elif tool := _definition({"name": entry} if isinstance(entry, str) else entry):

@@ -32,7 +32,7 @@ def tokens(call: Sequence[SpanView], field: Field) -> int | None:
 
 
 def _summed(usage: dict[str, Any], field: Field) -> float | None:
-    counts = {key: value for key, value in usage.items() if isinstance(value, int | float)}
+    counts = {key: value for key, value in usage.items() if isinstance(value, (int, float))}
     side = field.removesuffix("_tokens")
     stated = first_of(usage, *_KEYS[field])
     if side in counts:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
-from itertools import product
+from itertools import count, product
 from typing import Any, Literal
 
 from agentlens_otel.model.spans import Span
@@ -39,6 +39,7 @@ class ToolDefinition:
     parameters: Any = None
 
 
+_MAX_NESTING = 16
 StepKind = Literal["agent", "model", "tool", "retrieval"]
 
 
@@ -118,6 +119,8 @@ class Run:
     # The n-th step of kind `tool` is the n-th of `tools`.
     timeline: Sequence[Step] = ()
     available_tools: Sequence[ToolDefinition] = ()
+    # The instrumentation kept none of what was replied. Like `spans`, it is neither stored nor compared.
+    replies_withheld: bool = field(default=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         context = [self.context] if isinstance(self.context, str) else self.context
@@ -167,6 +170,20 @@ class Run:
             steps.insert(0, Step("retrieval", "context", output=list(self.context), **place("context")))
         return tuple(steps)
 
+    def steps_inside_tools(self) -> dict[int, list[Step]]:
+        """By position in `tools`, the steps that ran inside a call, as when one agent is another's tool."""
+        inside: dict[int, list[Step]] = {}
+        holders: dict[str | None, tuple[int, ...]] = {}
+        numbers = count()
+        for step in self.timeline:
+            around = holders.get(step.parent_id, ()) if step.parent_id else ()
+            for number in around:
+                inside.setdefault(number, []).append(step)
+            holders[step.span_id] = (
+                (*around[-_MAX_NESTING:], next(numbers)) if step.kind == "tool" else around
+            )
+        return inside
+
     def span_of(self, step_id: str | None) -> str | None:
         """The id of the step's own span, or else of the nearest span that holds the step."""
         steps = {step.span_id: step for step in self.known_steps()}
@@ -207,8 +224,8 @@ class Run:
             "history": [asdict(turn) for turn in self.history],
             "context": list(self.context),
             "span_errors": list(self.span_errors),
-            "timeline": [asdict(step) for step in self.timeline],
-            "available_tools": [asdict(tool) for tool in self.available_tools],
+            "timeline": [_values(step) for step in self.timeline],
+            "available_tools": [_values(tool) for tool in self.available_tools],
         }
 
     def to_stored(self) -> dict[str, Any]:
@@ -224,6 +241,11 @@ class Run:
                     del step[side]
                     step.setdefault("same_as", {})[side] = name
         return document
+
+
+def _values(record: Step | ToolDefinition) -> dict[str, Any]:
+    """`asdict` without its copy of every nested value."""
+    return {name: getattr(record, name) for name in record.__dataclass_fields__}
 
 
 def _tool_call(call: ToolCall | Mapping[str, Any] | str) -> ToolCall:

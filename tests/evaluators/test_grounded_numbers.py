@@ -233,7 +233,8 @@ def test_results_past_the_limit_are_not_even_read():
 
     result = GroundedNumbers().evaluate(Run("q", "$7.25", [{"name": "t", "result": Result()}] * 20))
 
-    assert (result.outcome, "300,000 characters" in result.reason, len(read)) == ("skipped", True, 1)
+    # Once in the look for a plain copy, and once to find that there is too much.
+    assert (result.outcome, "300,000 characters" in result.reason, len(read)) == ("skipped", True, 2)
 
 
 def test_a_result_of_very_many_numbers_is_skipped():

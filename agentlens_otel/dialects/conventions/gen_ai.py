@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from agentlens_otel.dialects.conventions import gen_ai_events as events
-from agentlens_otel.dialects.decoding import unflatten
-from agentlens_otel.dialects.dialect import Derived, Dialect, Role, session_keys_under
+from agentlens_otel.dialects.dialect import Derived, Dialect, Flattened, Role, session_keys_under
 from agentlens_otel.model import Event, Span
 
 _ROLES = {
@@ -58,16 +56,8 @@ def capture_hint(span: Span) -> str:
     )
 
 
-def _indexed(prefix: str, role: str) -> Derived:
-    def read(span: Span, _: Sequence[Event]) -> list[Any]:
-        return [{"role": role} | message for message in unflatten(span.attributes, prefix)]
-
-    return Derived(f"{prefix}N", read)
-
-
-def _functions(span: Span, _: Sequence[Event]) -> list[Any] | None:
-    prefix = "llm.request.functions."
-    return unflatten(span.attributes, prefix) if prefix + "0.name" in span.attributes else None
+def _indexed(prefix: str, role: str) -> Flattened:
+    return Flattened(prefix, lambda message: {"role": role} | message)
 
 
 def _function_names(span: Span, _: Sequence[Event]) -> list[str] | None:
@@ -122,7 +112,7 @@ DIALECT = Dialect(
             events.ARGUMENTS,
         ),
         "result": ("gen_ai.tool.call.result", "gen_ai.tool.output", "tool_response", events.RESULT),
-        "failed": (Derived("gen_ai.tool.status", _tool_failure),),
+        "failed": (Derived("gen_ai.tool.status", _tool_failure, ["gen_ai.tool.status"]),),
         "query": ("gen_ai.retrieval.query.text",),
         "documents": ("gen_ai.retrieval.documents",),
         "context": ("gen_ai.prompt.variable.context",),
@@ -143,7 +133,7 @@ DIALECT = Dialect(
         "tool_definitions": (
             "gen_ai.tool.definitions",
             events.detail("gen_ai.tool.definitions"),
-            Derived("llm.request.functions.N", _functions),
+            Flattened("llm.request.functions."),
             "gen_ai.request.available_tools",
             "model_request_parameters",
             "gen_ai.agent.tools",

@@ -10,6 +10,7 @@ from agentlens_otel.model import Event, Span
 
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _CHOICE = "gen_ai.choice"
+_LISTED = ("events", "all_messages_events")
 
 
 def detail(key: str) -> Derived:
@@ -19,7 +20,7 @@ def detail(key: str) -> Derived:
         values = (event.attributes.get(key) or dig(event.body, key) for event in events)
         return next(filter(None, values), None)
 
-    return Derived(f"event attribute {key}", read)
+    return Derived(f"event attribute {key}", read, ())
 
 
 def _payloads(span: Span, events: Sequence[Event]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -30,7 +31,7 @@ def _payloads(span: Span, events: Sequence[Event]) -> Iterator[tuple[str, dict[s
                 body = {"content": body}
             yield event.name, body if isinstance(body, dict) else dict(event.attributes)
     # Logfire and early Pydantic AI keep the events as JSON in one attribute.
-    listed = decode(first_of(span.attributes, "events", "all_messages_events"))
+    listed = decode(first_of(span.attributes, *_LISTED))
     for payload in listed if isinstance(listed, list) else ():
         yield payload.get("event.name") or f"gen_ai.{payload.get('role')}.message", payload
 
@@ -73,7 +74,7 @@ def _result(span: Span, events: Sequence[Event]) -> Any:
     return next((result.result for turn in replied for result in turn.results), None)
 
 
-SENT = Derived("gen_ai.*.message events", _sent)
-CHOICE = Derived("the gen_ai.choice event", _choice)
-ARGUMENTS = Derived("the gen_ai.tool.message event", _arguments)
-RESULT = Derived("the gen_ai.choice event", _result)
+SENT = Derived("gen_ai.*.message events", _sent, _LISTED)
+CHOICE = Derived("the gen_ai.choice event", _choice, _LISTED)
+ARGUMENTS = Derived("the gen_ai.tool.message event", _arguments, _LISTED)
+RESULT = Derived("the gen_ai.choice event", _result, _LISTED)

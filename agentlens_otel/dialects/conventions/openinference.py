@@ -1,12 +1,10 @@
 """OpenInference, from Arize Phoenix."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
-from agentlens_otel.dialects.decoding import unflatten
-from agentlens_otel.dialects.dialect import Derived, Dialect, Role, says_agent
-from agentlens_otel.model import Event, Span
+from agentlens_otel.dialects.dialect import Dialect, Flattened, Role, says_agent
+from agentlens_otel.model import Span
 
 _ROLES = {
     "AGENT": Role.AGENT,
@@ -50,21 +48,12 @@ def _is_inner_step(span: Span) -> bool:
     )
 
 
-def _messages(prefix: str, role: str) -> Derived:
-    def read(span: Span, _: Sequence[Event]) -> list[Any]:
-        return [{"role": role} | item["message"] for item in unflatten(span.attributes, prefix)]
-
-    return Derived(f"{prefix}N", read)
+def _messages(prefix: str, role: str) -> Flattened:
+    return Flattened(prefix, lambda item: {"role": role} | item["message"])
 
 
-def _documents(span: Span, _: Sequence[Event]) -> list[Any]:
-    return unflatten(span.attributes, "retrieval.documents.")
-
-
-def _tools(span: Span, _: Sequence[Event]) -> list[Any]:
-    return [
-        item["tool"].get("json_schema") or item["tool"] for item in unflatten(span.attributes, "llm.tools.")
-    ]
+def _tool(item: dict[str, Any]) -> Any:
+    return item["tool"].get("json_schema") or item["tool"]
 
 
 DIALECT = Dialect(
@@ -76,7 +65,7 @@ DIALECT = Dialect(
         "output": (_messages("llm.output_messages.", "assistant"), "output.value"),
         "tool_name": ("tool.name",),
         "call_id": ("tool.id", "tool_call.id"),
-        "documents": (Derived("retrieval.documents.N", _documents),),
+        "documents": (Flattened("retrieval.documents."),),
         "agent": ("agent.name", "graph.node.id"),
         "model": ("llm.request.model_name", "llm.invocation_parameters", "llm.model_name"),
         "finish_reason": ("llm.finish_reason",),
@@ -87,7 +76,7 @@ DIALECT = Dialect(
         "cost": ("llm.cost.total",),
         "is_agent": (says_agent("openinference.span.kind"),),
         "tool_definitions": (
-            Derived("llm.tools.N", _tools),
+            Flattened("llm.tools.", _tool),
             "llm.invocation_parameters",
             "smolagents.tools_names",
         ),

@@ -22,7 +22,7 @@ def _role(span: Span) -> Role:
 def _reply(span: Span, _: Sequence[Event]) -> Any:
     text = first_of(span.attributes, "ai.response.object", "ai.response.text", "ai.result.text")
     calls = first_of(span.attributes, "ai.response.toolCalls", "ai.result.toolCalls")
-    return {"role": "assistant", "content": text, "tool_calls": calls} if text or calls else None
+    return {"role": "assistant", "content": text, "tool_calls": calls} if text or calls else text
 
 
 DIALECT = Dialect(

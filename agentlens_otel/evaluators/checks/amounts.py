@@ -19,16 +19,18 @@ _MAGNITUDES = (
     r"(?:(?<=[\u3000-\ud7ff])(?:\d[\d,]{0,4}(?<!,)(?!\d)| \d[\d,]{0,4}(?= ?원)))?"
 )
 _FIGURE = rf"(?>{NUMBER}(?:{_MAGNITUDES})?)"
-_SCALED = re.compile(rf"(?>{NUMBER}){_MAGNITUDES}")
+_SCALED = re.compile(rf"(?=\d)(?>{NUMBER}){_MAGNITUDES}")
 _TERM = re.compile(rf"({NUMBER})({MAGNITUDE})?")
 _LARGE_UNIT = re.compile(rf"(?![百千백천])(?:{UNSPACED})")
 _MONEY = re.compile(
+    # Looking at one character first saves trying every currency at every letter.
+    rf"(?=[\dA-Z{_SYMBOLS[1:]})(?:"
     # What follows rules out the dollar signs of LaTeX: $2x$, $10^3$, $5$.
     rf"(?:{_SYMBOLS}|\b(?:{_CODES}|Rs\.?|R\$)){GAP}?[*_]{{0,2}}-?(?P<after>{_FIGURE})"
     rf"(?![$^\\]|[a-z]\b|[^$\n]{{0,30}}[=^\\][^$\n]{{0,30}}\S\$(?!\d))"
     rf"|(?<![A-Za-z0-9$.,])(?P<before>{_FIGURE})[*_]{{0,2}}(?:(?<=[^\W\d])\.?(?: de| di| d['\u2019])?)?"
     rf"(?:{GAP}?(?:(?:{_CODES}|{_NAMES})\b|[€£₹₽])(?!{GAP}?\d+[.,]\d\d\b|\d)"
-    rf"|{GAP}\$(?![\w\\({{]|{GAP}\d)|{GAP}?[円元원])"
+    rf"|{GAP}\$(?![\w\\({{]|{GAP}\d)|{GAP}?[円元원]))"
 )
 _ENGLISH_SYMBOL = re.compile(r"(?<!R)[$£]\Z")
 _HEDGE = re.compile(
@@ -36,6 +38,7 @@ _HEDGE = re.compile(
 )
 _JOINED_BEFORE = re.compile(r"[A-Za-z0-9]\Z|\d[.,]\Z")
 _JOINED_AFTER = re.compile(r"[A-Za-z0-9]|[.,]\d")
+_NOT_A_DIGIT = re.compile(r"\D")
 _CENT = Decimal("0.01")
 
 
@@ -52,11 +55,13 @@ class Amount(NamedTuple):
 
 
 def readings(number: str) -> set[Decimal]:
-    groups = re.split(r"\D", number)
+    if number.isdecimal():
+        return {Decimal(number)}
+    groups = _NOT_A_DIGIT.split(number)
     *whole, last = groups
     found = set()
     grouped = len(groups[0]) <= 3 and int(groups[0]) > 0 and all(len(group) in (2, 3) for group in whole[1:])
-    marks = re.findall(r"\D", number)
+    marks = _NOT_A_DIGIT.findall(number)
     if not whole or (grouped and len(last) == 3 and len(set(marks)) == 1):
         found.add(Decimal("".join(groups)))
     if whole and marks[-1] in ".," and marks[-1] not in marks[:-1] and (grouped or len(whole) == 1):
@@ -123,6 +128,17 @@ def written_out(text: str) -> str:
         return "; ".join([*values, found[0]] if not values or re.search(r"\d[A-Za-z]$", found[0]) else values)
 
     return _SCALED.sub(digits, text)
+
+
+def spelled_in(amount: Amount, text: str) -> Decimal | None:
+    """The reading of the amount that the text has as a plain number."""
+    for value in amount.readings:
+        shortest = f"{value.normalize():f}"
+        # A program writes a whole float as 34.0.
+        spellings = {f"{value:f}", shortest, shortest if "." in shortest else f"{shortest}.0"}
+        if not value or any(stands_alone(spelling, text) for spelling in spellings):
+            return value
+    return None
 
 
 def stands_alone(word: str, text: str) -> bool:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import islice
 from string import digits
 
-from agentlens_otel.evaluators.checks.amounts import Amount, amounts_in
+from agentlens_otel.evaluators.checks.amounts import Amount, amounts_in, spelled_in, stands_alone, written_out
 from agentlens_otel.evaluators.checks.check import CUT, MAX_CHARS, TOO_LONG, Check, Finding
 from agentlens_otel.evaluators.checks.identifiers import ids_in, not_given
 from agentlens_otel.evaluators.checks.ledger import Ledger
-from agentlens_otel.evaluators.checks.sources import Sources, sources_of
+from agentlens_otel.evaluators.checks.sources import Sources, plain_sources, sources_of
 from agentlens_otel.model import Case, Run
 from agentlens_otel.text import storable
 
@@ -55,6 +55,9 @@ class GroundedNumbers(Check):
         ids = list(dict.fromkeys(ids_in(rest)))[:_MAX_CLAIMS]
         if not (claims := len(amounts) + len(ids)):
             return _NO_CLAIMS
+        grounded = Finding(True, f"every amount and id ({claims}) follows from what the agent was given")
+        if _are_copied(amounts, ids, run):
+            return grounded
         if not (sources := sources_of(run, answer)):
             return TOO_LONG
         given = "\n".join(filter(None, sources.given))
@@ -67,7 +70,7 @@ class GroundedNumbers(Check):
         ledger = Ledger(given, f"{run.input or ''}\n{answer}")
         amounts, ids = ledger.unexplained(amounts), not_given(ids, given)
         if not amounts and not ids:
-            return Finding(True, f"every amount and id ({claims}) follows from what the agent was given")
+            return grounded
         if run.cut:
             return CUT
         unrecorded = any(call.result is None and not call.error for call in run.tools)
@@ -86,6 +89,18 @@ class GroundedNumbers(Check):
             )
         reason = f"not in anything the agent was given: {_listed(unfounded)}"
         return Finding(False, reason, details={"ungrounded": unfounded})
+
+
+def _are_copied(amounts: list[Amount], ids: list[str], run: Run) -> bool:
+    """Most claims stand in a tool's result as they are, and the rest of the run need not be decoded."""
+    for text in plain_sources(run):
+        ids = [each for each in ids if not stands_alone(each, text)]
+        if amounts:
+            text = written_out(text)
+            amounts = [amount for amount in amounts if spelled_in(amount, text) is None]
+        if not amounts and not ids:
+            return True
+    return False
 
 
 def _without_excuse(amounts: list[Amount], ids: list[str], sources: Sources, run: Run) -> list[str]:

@@ -14,21 +14,21 @@ from agentlens_otel.evaluators.checks.amounts import (
     Amount,
     amounts_in,
     readings,
-    stands_alone,
+    spelled_in,
     to_cents,
     written_out,
 )
 from agentlens_otel.evaluators.checks.arithmetic import Arithmetic
 from agentlens_otel.evaluators.checks.magnitudes import MENTION
 
-_ANY_NUMBER = re.compile(NUMBER)
-_PLAIN_NUMBER = re.compile(rf"(?<!\d){PLAIN}")
+_ANY_NUMBER = re.compile(rf"(?=\d){NUMBER}")
+_PLAIN_NUMBER = re.compile(rf"(?=\d)(?<!\d){PLAIN}")
 _KEY_END = r"""\w{0,30}\\?["']?\s?[:=]\s?\\?["']?-?"""
 _PRICE_FIELD = re.compile(
-    rf"(?i)(?:price|amount|total|cost|fee|tax|shipping|discount|balance|refund|charge|rate|usd|eur)"
+    rf"(?i)(?=[patcfsdbrue])(?:price|amount|total|cost|fee|tax|shipping|discount|balance|refund|charge|rate|usd|eur)"
     rf"(?!\w{{0,30}}id\b){_KEY_END}({PLAIN})"
 )
-_TWO_DECIMALS = re.compile(r"(?<![\d.,])\d{1,9}\.\d\d(?![\d%]|\.\d)")
+_TWO_DECIMALS = re.compile(r"\d(?<![\d.,]\d)\d{0,8}\.\d\d(?![\d%]|\.\d)")
 _CENTS = re.compile(rf"(?i)(?:cents|minor|pence){_KEY_END}(\d{{1,18}})|\b(\d{{1,18}}) ?(?:cents|pence)\b")
 _QUANTITY_FIELD = re.compile(
     rf"(?i)(?:quantity|qty|count|nights|days|hours|units|seats|months){_KEY_END}(\d{{1,4}})\b"
@@ -129,10 +129,8 @@ class Ledger:
 
     def _stated(self, amount: Amount) -> set[Decimal]:
         # Reading every number of a long tool result is slow, and most amounts are copied as they stand.
-        for value in amount.readings:
-            spellings = {f"{value:f}", f"{value.normalize():f}"}
-            if not value or any(stands_alone(spelling, self._given) for spelling in spellings):
-                return {value}
+        if (value := spelled_in(amount, self._given)) is not None:
+            return {value}
         return _matching(amount, self._numbers if not amount.slack else self._numbers | self._prices)
 
     @cached_property
@@ -196,7 +194,9 @@ def _days_between(talk: str, given: str) -> set[int]:
 
 
 def _prices_in(text: str) -> set[Decimal]:
-    in_cents = {Decimal(field or spelled) for field, spelled in _CENTS.findall(text)}
+    lower = text.casefold()
+    counted = _CENTS.findall(text) if "cents" in lower or "minor" in lower or "pence" in lower else ()
+    in_cents = {Decimal(field or spelled) for field, spelled in counted}
     numbers = {*_PRICE_FIELD.findall(text), *_TWO_DECIMALS.findall(text)}
     prices = {value for number in numbers for value in readings(number)} - in_cents
     prices.update(value for amount in amounts_in(text) for value in amount.readings)

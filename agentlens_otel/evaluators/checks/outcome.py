@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentlens_otel.evaluators.checks.check import MAX_CHARS, Check, Finding, blaming, quoted
-from agentlens_otel.evaluators.checks.recording import records_replies
 from agentlens_otel.model import Case, Run, ToolCall
 from agentlens_otel.text import as_text, storable
 
@@ -61,7 +60,7 @@ class HasAnswer(Check):
             return Finding(None, storable(f"the agent handed over with {last.name}"))
         if run.incomplete or run.cut:
             return Finding(None, "part of the run was not recorded")
-        if answer is None and not (run.input and (run.error or not run.spans or records_replies(run.spans))):
+        if answer is None and not (run.input and (run.error or not run.replies_withheld)):
             return Finding(None, "the run's content was not recorded")
         # An application that runs the tools itself may go on in another trace.
         waiting = last and last.result is None and not last.error and not run.error and run.spans

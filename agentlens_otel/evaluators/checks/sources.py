@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import orjson
+
 from agentlens_otel.evaluators.checks.check import MAX_CHARS
-from agentlens_otel.evaluators.checks.recording import earlier_replies, replies_inside_tools
-from agentlens_otel.model import Run
+from agentlens_otel.model import Run, Step
 
 _GIVING_ROLES = frozenset({"user", "human", "system", "developer", "tool", "function"})
 # Google's ADK passes on another agent's words in the user's name.
@@ -16,6 +19,11 @@ _RELAYED = re.compile(r"\s*For context:.{0,3}\[[\w-]{1,64}\] (?:said|called)", r
 _ARGUMENTS = re.compile(r"\A[\w.:/-]{1,200}\(.*?\) -> ", re.S)
 # Longer than a phrase that two writers would both use by chance.
 _MIN_QUOTE_CHARS = 15
+_ENCODER = json.JSONEncoder(default=str, ensure_ascii=False)
+_MAX_REPLIES = 30
+_MAX_TEXTS = 30
+_MAX_FIRST_LOOK_CHARS = 20_000
+_DIGIT = re.compile(r"\d")
 _DIGITS = re.compile(r"\d{2,}")
 
 
@@ -46,12 +54,12 @@ def sources_of(run: Run, answer: str) -> Sources | None:
     sources = Sources(fetched=list(run.context), asked=[run.input or ""])
     room = MAX_CHARS - sum(map(len, (*run.context, run.input or "", run.system or "")))
     room -= sum(len(turn.content) for turn in run.history)
-    inside = replies_inside_tools(run.spans, {call.name for call in run.tools}) if run.tools else {}
-    for call in run.tools:
+    inside = run.steps_inside_tools() if run.tools else {}
+    for number, call in enumerate(run.tools):
         if call.result is not None and room >= 0:
             text = _text(call.result)
             room -= len(text)
-            replies = inside.get(call.name, []) if room >= 0 else []
+            replies = _replies(inside.get(number, [])) if room >= 0 else []
             sources.fetched.append(sources.without(replies, text))
     if room < 0:
         return None
@@ -67,10 +75,54 @@ def sources_of(run: Run, answer: str) -> Sources | None:
     system = "\n".join(instructions)
     # In a chain of agents, a template may put one's reply into the instructions of the next.
     if (run.steps or 0) > 1 and not set(_DIGITS.findall(system)).isdisjoint(_DIGITS.findall(answer)):
-        system = sources.without(earlier_replies(run.spans), system)
+        system = sources.without(_replies(_before_the_last_call(run.timeline)), system)
     sources.given = [*sources.asked, *sources.fetched, system]
     return sources
 
 
+def plain_sources(run: Run) -> Iterator[str]:
+    """Short texts that are sources beyond doubt, the cheapest to read first."""
+    if not run.steps_inside_tools():
+        room = _MAX_FIRST_LOOK_CHARS
+        for call in reversed(run.tools):
+            if call.result is not None:
+                if (room := room - len(text := _text(call.result))) < 0:
+                    break
+                yield text
+    yield from _if_short([run.input or ""])
+    yield from _if_short(run.context)
+
+
+def _if_short(texts: Sequence[str]) -> Sequence[str]:
+    return texts if sum(map(len, texts)) <= _MAX_FIRST_LOOK_CHARS else ()
+
+
+def _before_the_last_call(steps: Sequence[Step]) -> list[Step]:
+    last_start = max((step.start_ns or 0 for step in steps if step.kind == "model"), default=0)
+    return [step for step in steps if step.end_ns is not None and step.end_ns <= last_start]
+
+
+def _replies(steps: Sequence[Step]) -> list[str]:
+    said = [step.output for step in steps if step.kind in ("model", "agent") and step.output]
+    return list(dict.fromkeys(text for reply in said[-_MAX_REPLIES:] for text in _spellings(reply)))
+
+
+def _spellings(reply: Any) -> list[str]:
+    """The texts in a reply that hold a digit, each also as it would read inside JSON."""
+    texts: list[str] = []
+    waiting = [reply]
+    while waiting and len(texts) < _MAX_TEXTS:
+        value = waiting.pop()
+        if isinstance(value, dict | list):
+            waiting.extend(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, str) and len(value) <= MAX_CHARS and _DIGIT.search(value):
+            texts += [value.strip(), json.dumps(value.strip(), ensure_ascii=False)[1:-1]]
+            if value[0] in "[{":
+                with suppress(orjson.JSONDecodeError):
+                    waiting.append(orjson.loads(value))
+                    texts.append(_text(waiting[-1]))
+    return texts
+
+
 def _text(result: Any) -> str:
-    return result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False)
+    return result if isinstance(result, str) else _ENCODER.encode(result)
