@@ -240,7 +240,11 @@ class Run:
                 if value and step.get(side) == value:
                     del step[side]
                     step.setdefault("same_as", {})[side] = name
-        return document
+        return {
+            key: value
+            for key, value in document.items()
+            if value or key not in ("timeline", "available_tools")
+        }
 
 
 def _values(record: Step | ToolDefinition) -> dict[str, Any]:

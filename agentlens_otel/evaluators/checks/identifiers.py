@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from agentlens_otel.evaluators.checks.amounts import stands_alone
 
-_TOKEN = re.compile(r"(?<![A-Za-z0-9_-])(?=[A-Za-z_-]*+\d)(?<!\d[.,:/])[A-Za-z0-9]++(?:[-_][A-Za-z0-9]++)*+(?![.,:/]\d|%)")
+_TOKEN = re.compile(
+    r"(?<![A-Za-z0-9_-])(?=[A-Za-z_-]*+\d)(?<!\d[.,:/])[A-Za-z0-9]++(?:[-_][A-Za-z0-9]++)*+(?![.,:/]\d|%)"
+)
 _NOUNS = (
     "order|ticket|invoice|booking|reservation|confirmation|reference|ref|tracking|transaction|receipt|rma|sku"
 )
