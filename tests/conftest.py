@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support.backend import Backend
+from tests.support.phoenix import running_phoenix
 from tests.support.postgres import new_database
 from tests.support.scripted_judge import ScriptedJudge
 
@@ -20,7 +21,7 @@ def _own_folder_and_environment(tmp_path, monkeypatch):
     """No test sees the developer's keys or settings, or writes to the checkout."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name.startswith(("AGENTLENS_", "OTEL_", "OPENAI_", "ANTHROPIC_")):
+        if name.startswith(("AGENTLENS_", "OTEL_", "OPENAI_", "ANTHROPIC_", "LANGFUSE_", "PHOENIX_")):
             monkeypatch.delenv(name)
 
 
@@ -46,4 +47,10 @@ def judge_server():
 @pytest.fixture
 def backend():
     with Backend() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def phoenix():
+    with running_phoenix() as server:
         yield server
