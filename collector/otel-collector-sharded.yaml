@@ -11,6 +11,8 @@ receivers:
     protocols:
       grpc:
         endpoint: ${env:COLLECTOR_LISTEN:-localhost}:4317
+        # A batch of long prompts passes the default of 4 MiB, and is then refused for good.
+        max_recv_msg_size_mib: 64
       http:
         endpoint: ${env:COLLECTOR_LISTEN:-localhost}:4318
   otlp/results:

@@ -8,6 +8,7 @@ import pytest
 
 from agentlens_otel.config import load_config
 from agentlens_otel.config.yaml_file import read_yaml
+from agentlens_otel.emit.records import MAX_TEXT
 from tests.collector.shipped import COLLECTOR, dashboards
 from tests.support.needs import program
 from tests.support.serve import Serve
@@ -124,3 +125,14 @@ def test_spools_are_told_apart():
 
     assert first == again
     assert len({shared, first, second}) == 3
+
+
+def test_the_collector_and_tempo_take_requests_as_large_as_we_do(config):
+    tempo = read_yaml(COLLECTOR / "tempo.yaml")["distributor"]
+    limits = {
+        each["receivers"]["otlp"]["protocols"]["grpc"]["max_recv_msg_size_mib"] for each in (config, tempo)
+    }
+
+    assert min(limits) >= load_config(COLLECTOR / "agentlens.yaml").limits.request_mb
+    # A character takes up to four bytes.
+    assert tempo["max_attribute_bytes"] >= 4 * MAX_TEXT
