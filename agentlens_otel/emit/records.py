@@ -10,7 +10,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from agentlens_otel.emit import names
-from agentlens_otel.emit.steps import step_results
+from agentlens_otel.emit.steps import judged_steps
 from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.redaction import is_pseudonym
 from agentlens_otel.store.results import StoredRun
@@ -142,7 +142,7 @@ def evaluation_spans(
         add_attributes(span, result_attributes(one, explain=explain) | common | _known(extra))
 
     add(f"{trace_id}/{top_id}", top_id, result, run_end, {names.DURATION: float(max(0, end - start))})
-    if judged := step_results(result):
+    if judged := judged_steps(result):
         steps = {step.span_id: step for step in run.timeline}
         for each in judged:
             step = steps.get(each.span_id)

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from agentlens_otel.emit.records import MAX_TEXT, conversation_id
-from agentlens_otel.emit.steps import step_results
+from agentlens_otel.emit.steps import judged_steps
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.results import StoredRun
 from agentlens_otel.text import storable
@@ -57,7 +57,7 @@ def scores_of(stored: StoredRun, result: EvalResult, *, explain: bool) -> Iterat
         changes: dict[str, Any] = {"score": each.score, "passed": each.passed, "reason": each.reason}
         criterion = replace(result, evaluator=f"{result.evaluator}.{name}", category=None, **changes)
         parts.append((criterion, whole, None, {}))
-    for step in step_results(result):
+    for step in judged_steps(result):
         parts.append((step.result, f"{whole}/{step.key}", step.span_id, {"scope": "step", "step": step.name}))
     known = {**stored.resource, **(stored.attributes or {})}
     environment = next((str(known[key]) for key in _ENVIRONMENT_KEYS if known.get(key)), None)

@@ -138,6 +138,23 @@ def test_steps_and_blame_on_spans_events_and_scores(langfuse, backend):
     assert [score["metadata"].get("blamed_span_id") for score in langfuse.scores] == [TOOL, None, None]
 
 
+def test_judges_of_steps_and_of_conversations_score_in_their_places(langfuse, judge_server):
+    judges = [judge(name="sound", steps={"kind": "tool"}), judge(name="whole", scope="conversation")]
+    tool, _, top = spans = TraceBuilder().run(attributes={"gen_ai.conversation.id": "chat-1"})
+    settings = {"judge": judge_server.settings, "evaluators": judges, "export": {"scores": langfuse.settings}}
+    with Serve(settings) as serve:
+        serve.send(spans)
+        serve.settle()
+        serve.advance(901)
+        eventually(lambda: len(langfuse.scores) == 3)
+
+    assert [(each["name"], each.get("observationId") or each["sessionId"]) for each in langfuse.scores] == [
+        ("sound", top.span_id.hex()),
+        ("sound", tool.span_id.hex()),
+        ("whole", "chat-1"),
+    ]
+
+
 def test_forget_reaches_scores_that_wait(langfuse):
     langfuse.status = lambda score: 503
     ann, bob = TraceBuilder(), TraceBuilder()
