@@ -192,6 +192,12 @@ class AlarmSettings(Section):
     horizon: PositiveInt | None = None
 
 
+class ProblemSettings(Section):
+    """Who names and sorts judges' failures, if not `judge.model`."""
+
+    model: str | None = None
+
+
 class RetentionSettings(Section):
     days: PositiveFloat = 30
     max_mb: PositiveFloat = 10_000
@@ -223,6 +229,9 @@ class Config(Section):
     evaluators: list[Any] | None = None
     imports: Names = Field(default_factory=list)
     blame: bool = True
+    problems: Annotated[
+        ProblemSettings | Literal[False], BeforeValidator(lambda given: {} if given is True else given)
+    ] = Field(default_factory=ProblemSettings)
     sampling: SamplingSettings = Field(default_factory=SamplingSettings)
     assembly: AssemblySettings = Field(default_factory=AssemblySettings)
     dimensions: dict[str, str] = Field(

@@ -87,6 +87,8 @@ class Admission:
         self._recorder.count_checks(results, sums, now, after)
         self._recorder.count_left_out(gaps.left_out, sums, now, after)
         sums.write(self._store.db)
+        if any(one.checked.check_failed for one in new):
+            after.append(partial(self._recorder.group_failures, now))
         after += [partial(self._recorder.count_runs, *key, count) for key, count in decisions.items()]
         return kept
 

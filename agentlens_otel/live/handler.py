@@ -13,6 +13,7 @@ from agentlens_otel.evaluators.base import Judge, JudgeBusyError, JudgeSetupErro
 from agentlens_otel.live.account import LiveAccount
 from agentlens_otel.live.policy import Policy
 from agentlens_otel.live.recorder import Recorder, committing
+from agentlens_otel.live.sorting import ProblemSorter
 from agentlens_otel.model import EXPIRED, EvalResult
 from agentlens_otel.store.clock_steps import LONGEST_JOB_WAIT
 from agentlens_otel.store.jobs import Job, JobKind, Lane
@@ -39,6 +40,7 @@ class JobRunner:
         kinds: Sequence[JobKind],
         store: Store,
         recorder: Recorder,
+        sorter: ProblemSorter,
         monitor: Monitor,
         clock: Callable[[], float],
         on_result: Callable[[], object],
@@ -47,6 +49,7 @@ class JobRunner:
         self._kinds = kinds
         self._store = store
         self._recorder = recorder
+        self._sorter = sorter
         self._monitor = monitor
         self._clock = clock
         self._on_result = on_result
@@ -79,11 +82,13 @@ class JobRunner:
     @property
     def lanes(self) -> list[Lane]:
         now = self._clock()
-        return [
+        sorting = self._sorter.lanes(self._policy()) if "sort" in self._kinds else []
+        return sorting + [
             Lane(name, judge.version, kind)
             for name, judge in self._policy().evaluators.judges.items()
             if judge.model_name and not self._pauses[judge.model_name].holds(now)
             for kind in self._kinds
+            if kind != "sort"
         ]
 
     def wait_for_result(self, seconds: float) -> None:
@@ -92,6 +97,9 @@ class JobRunner:
 
     async def handle(self, job: Job) -> float | None:
         policy, start = self._policy(), self._clock()
+        if job.kind == "sort":
+            await self._sort(policy, job)
+            return None
         judge = policy.evaluators.judges.get(job.evaluator)
         if judge is None or judge.version != job.version:
             # The configuration has changed since the job was taken.
@@ -136,6 +144,20 @@ class JobRunner:
         self._count(judge, result, self._clock() - start)
         self._finish(policy, job, stored, result, start)
         return None
+
+    async def _sort(self, policy: Policy, job: Job) -> None:
+        if not interpreter_is_exiting() and (failure := await self._sorter.work(policy, job.evaluator)):
+            self._monitor.notice(
+                "problems",
+                f"failures of {job.evaluator} could not be sorted into problems ({failure}), and "
+                f"will be tried "
+                "again later. `problems.model` names another model for this, and `problems: false` "
+                "turns it off",
+            )
+        with self._store.db.transaction():
+            self._store.jobs.finish(job)
+            self._sorter.queue(policy)
+        self._progress.set()
 
     async def _blame(
         self, policy: Policy, job: Job, judge: Judge, stored: StoredRun, account: LiveAccount

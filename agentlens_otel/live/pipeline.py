@@ -32,12 +32,14 @@ from agentlens_otel.live.deciding import Decided, decide
 from agentlens_otel.live.exports import Exports
 from agentlens_otel.live.feedback import Complaints
 from agentlens_otel.live.gauges import register_store_gauges
+from agentlens_otel.live.grouping import group_failures
 from agentlens_otel.live.handler import JobRunner
 from agentlens_otel.live.handover import Handover
 from agentlens_otel.live.policy import build_policy
 from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.reload import Reloader
 from agentlens_otel.live.scheduling import Scheduler
+from agentlens_otel.live.sorting import ProblemSorter
 from agentlens_otel.live.upkeep import Upkeep
 from agentlens_otel.model import Run
 from agentlens_otel.store.feedback import Feedbacks
@@ -87,8 +89,9 @@ class Pipeline:
         self._admission = Admission(
             store, recorder, monitor, self.reader.capture_hint, scheduler, self._conversations
         )
+        self._sorter = ProblemSorter(store, monitor, clock)
         self._jobs = JobRunner(
-            lambda: self._policy, kinds, store, recorder, monitor, clock, self.exports.wake
+            lambda: self._policy, kinds, store, recorder, self._sorter, monitor, clock, self.exports.wake
         )
         self._handover = Handover(store, recorder, clock, owns_names=not store.route)
         self._stop_judging = threading.Event()
@@ -223,7 +226,14 @@ class Pipeline:
 
     def _each_second(self) -> bool:
         self._upkeep.each_second(self._policy)
-        return self._handover.step(self._policy) or self._jobs.expire()
+        if (
+            self._handover.step(self._policy)
+            or self._jobs.expire()
+            or group_failures(self._store, self._clock())
+        ):
+            return True
+        self._sorter.queue(self._policy)
+        return False
 
     def start(self) -> None:
         self._start_judging()
@@ -246,7 +256,7 @@ class Pipeline:
     def _start_judging(self) -> None:
         if self.config.judge.preload:
             preload_litellm()
-        if self._policy.evaluators.judges and not self._judging:
+        if (self._policy.evaluators.judges or self._sorter.lanes(self._policy)) and not self._judging:
             work = partial(
                 self._store.jobs.work, self._jobs, self.config.judge.concurrency, self._stop_judging
             )

@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from agentlens_otel.emit import names
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.publisher import Publisher
+from agentlens_otel.errors import StoreError
 from agentlens_otel.evaluators.base import Evaluator, Judge
+from agentlens_otel.live.grouping import group_failures
 from agentlens_otel.live.policy import Policy
 from agentlens_otel.model import EvalResult
 from agentlens_otel.sampling.sampler import DECISIONS
@@ -75,6 +77,11 @@ class Recorder:
             labels = {"service": part.service, "evaluator": name}
             after.append(partial(self._monitor.metrics.add, "evaluations.left_out", runs, labels))
 
+    def group_failures(self, now: float) -> None:
+        """Call it once they are committed. What is missed here is grouped by the next upkeep."""
+        with suppress(StoreError):
+            group_failures(self._store, now)
+
     def count_runs(self, service: str, decision: str, count: int = 1) -> None:
         """Call it once the decision is committed."""
         labels = {"service": service, "decision": decision}
@@ -103,6 +110,8 @@ class Recorder:
         if kept is None:
             return False
         self._publisher.result(stored, kept, *times)
+        if kept.outcome in ("fail", "error"):
+            after.append(partial(self.group_failures, now))
         if job.kind == "live" and judge and _needs_blame(policy, judge, stored, kept):
             self._store.jobs.put([Job(*job.key, None, 0, now, kind="blame")])
         if not job.probability:
@@ -130,7 +139,7 @@ class Recorder:
 
     def blame(self, stored: StoredRun, result: EvalResult, now: float) -> None:
         """The step at fault, found after the result was recorded."""
-        self._store.results.blame(stored.key, result)
+        self._store.results.blame(stored, result)
         self._publisher.blame(stored, result, now)
 
     def _observe(self, policy: Policy, stored: StoredRun, result: EvalResult, now: float) -> None:

@@ -31,6 +31,7 @@ def watch(
     settings = settings.model_copy(
         update={
             "blame": False,
+            "problems": False,
             "sampling": SamplingSettings(rate=1),
             "judge": settings.judge.model_copy(update={"model": model or settings.judge.model}),
         }

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from agentlens_otel.reading.dataset import DatasetReader
 from agentlens_otel.reading.inbox import InboxReader
+from agentlens_otel.reading.problems import ProblemReader
 from agentlens_otel.reading.rates import RateReader
 from agentlens_otel.reading.results import ResultReader
 from agentlens_otel.reading.runs import RunReader
@@ -29,6 +30,7 @@ class StoreReader:
         self.location = db.location
         self.dataset = DatasetReader(db)
         self.inbox = InboxReader(db)
+        self.problems = ProblemReader(db)
         self.rates = RateReader(db)
         self.results = ResultReader(db)
         self.runs = RunReader(db)

@@ -25,6 +25,7 @@ class StoredResult:
     at: float
     slice: Slice
     session_id: str | None
+    problem: str | None
 
     @property
     def key(self) -> RunKey:
@@ -36,6 +37,7 @@ class StoredResult:
             "service": self.slice.service or None,
             "agent": self.slice.agent or None,
             "session_id": self.session_id or None,
+            "problem": self.problem,
             "dimensions": {name: value or None for name, value in self.slice.dimensions},
         }
 
@@ -59,7 +61,9 @@ class ResultReader:
         if not 1 <= limit <= LARGEST_PAGE:
             raise InputError(f"limit must be from 1 to {LARGEST_PAGE:,}, not {limit}")
         rows = results_before(self._db, wanted, _read_cursor(cursor), limit + 1)
-        items = [StoredResult(row.result, row.at, row.slice, row.session_id) for row in rows[:limit]]
+        items = [
+            StoredResult(row.result, row.at, row.slice, row.session_id, row.problem) for row in rows[:limit]
+        ]
         return ResultPage(items, str(rows[limit - 1].id) if len(rows) > limit else None)
 
     def each(self, wanted: ResultFilter = _ALL, *, limit: int | None = None) -> Iterator[StoredResult]:

@@ -98,7 +98,10 @@ class _Eraser:
             counts["feedback"] += rows["feedback"]
             counts["unsent_requests"] += rows["outbox"] + rows["spool_held"]
             counts["unsent_requests"] += cut_mixed_requests(db, partial(self._search.without, self._traces))
-        erase_runs(self._store.db, runs)
+        with self._store.db.transaction():
+            problems = self._store.problems.of_runs(runs)
+            erase_runs(self._store.db, runs)
+            self._store.problems.erase_emptied(problems)
         counts["runs"] += len(runs)
         counts["jobs"] += end_jobs(self._store, self._traces, now)
         for db in self._databases:

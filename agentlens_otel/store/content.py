@@ -27,6 +27,8 @@ CONTENT_TABLES = (
     # `JudgeCache.forget`
     "verdicts",
     "verdict_subjects",
+    # `Problems.erase_emptied`
+    "problems",
     # `erasure.end_jobs`
     "jobs",
 )

@@ -96,6 +96,7 @@ class ResultRow(NamedTuple):
     at: float
     slice: Slice
     session_id: str | None
+    problem: str | None
 
 
 class RunLabel(NamedTuple):
@@ -122,7 +123,8 @@ def results_before(db: Database, wanted: ResultFilter, before: int | None, limit
     ]
     columns = ", ".join("NULL" if name == "prompt" else f"r.{name}" for name in RESULT_COLUMNS.split(", "))
     rows = db.query(
-        f"SELECT r.id, r.at, r.service, r.agent, r.dimensions, u.session_id, {columns} FROM results r"
+        f"SELECT r.id, r.at, r.service, r.agent, r.dimensions, u.session_id, r.problem, {columns} "
+        f"FROM results r"
         " LEFT JOIN runs u ON u.trace_id = r.trace_id AND u.span_id = r.span_id"
         f" WHERE {' AND '.join(sql for sql, _ in conditions)} ORDER BY r.id DESC LIMIT ?",
         [*(value for _, values in conditions for value in values), limit],
@@ -134,8 +136,9 @@ def results_before(db: Database, wanted: ResultFilter, before: int | None, limit
             at,
             Slice(service, agent, tuple(json.loads(dimensions).items())),
             session_id,
+            problem or None,
         )
-        for number, at, service, agent, dimensions, session_id, *result in rows
+        for number, at, service, agent, dimensions, session_id, problem, *result in rows
     ]
 
 

@@ -27,8 +27,9 @@ COLUMNS = (
 
 # A `rejudge` job was asked for by a person: it is outside the budget and the limit on the queue.
 # A `blame` job follows a failure, and asks which step was at fault.
-JobKind = Literal["live", "rejudge", "blame"]
-JOB_KINDS: tuple[JobKind, ...] = ("live", "rejudge", "blame")
+# A `sort` job is about no one run: it sorts some of a judge's failures into problems.
+JobKind = Literal["live", "rejudge", "blame", "sort"]
+JOB_KINDS: tuple[JobKind, ...] = ("live", "rejudge", "blame", "sort")
 
 
 class Lane(NamedTuple):

@@ -106,6 +106,14 @@ def _optional(text: str | None) -> str | None:
     return text and storable(text)
 
 
+def _step_name(run: Run, result: EvalResult) -> str | None:
+    name = result.details.get("tool")
+    if not name and result.blamed_span_id:
+        blamed = (step for step in run.timeline if step.span_id == result.blamed_span_id)
+        name = next((f"{step.name or step.kind}" for step in blamed), None)
+    return storable(str(name)[:128]) if name else None
+
+
 class Results:
     """Reads and writes kept runs and their results."""
 
@@ -156,12 +164,13 @@ class Results:
         """False if the run already has a result of this evaluator version. Leaves the hourly sums alone."""
         return bool(
             self._db.execute(
-                f"INSERT INTO results (at, service, agent, dimensions, judged_at, {RESULT_COLUMNS})"
-                f" VALUES ({marks(range(21))}) ON CONFLICT DO NOTHING",
+                f"INSERT INTO results (at, service, agent, dimensions, judged_at, step, {RESULT_COLUMNS})"
+                f" VALUES ({marks(range(22))}) ON CONFLICT DO NOTHING",
                 [
                     stored.at,
                     *stored.slice.columns(),
                     now,
+                    _step_name(stored.run, result),
                     *stored.key,
                     result.evaluator,
                     result.version,
@@ -217,9 +226,18 @@ class Results:
                     sums.add(stored.at, stored.slice, replace(old, cost_usd=0), 1 / old.probability, -1)
         sums.write(self._db)
 
-    def blame(self, key: RunKey, result: EvalResult) -> None:
-        sql = f"UPDATE results SET blamed_span_id = ? WHERE {_OF_RESULT}"
-        self._db.execute(sql, [result.blamed_span_id, *key, result.evaluator, result.version])
+    def blame(self, stored: StoredRun, result: EvalResult) -> None:
+        sql = f"UPDATE results SET blamed_span_id = ?, step = ? WHERE {_OF_RESULT}"
+        self._db.execute(
+            sql,
+            [
+                result.blamed_span_id,
+                _step_name(stored.run, result),
+                *stored.key,
+                result.evaluator,
+                result.version,
+            ],
+        )
 
     def change_awaiting(self, key: RunKey, change: int) -> bool:
         """False if there is no such run."""

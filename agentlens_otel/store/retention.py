@@ -15,6 +15,7 @@ from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.forgotten import Forgotten
 from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.marks import has_mark
+from agentlens_otel.store.problems import Problems
 
 _BATCH = 500
 _MB = 2**20
@@ -182,6 +183,7 @@ class Retention:
         Conversations(db).expire(now - settings.days * DAY)
         Forgotten(db).expire(now)
         last_hour = int((now - max(settings.days, _SUMS_DAYS) * DAY) // 3600)
+        Problems(db).expire(last_hour * 3600)
         for table in ("hourly", "tallies"):
             if db.query(f"SELECT 1 FROM {table} WHERE hour < ? LIMIT 1", [last_hour]):
                 db.execute(f"DELETE FROM {table} WHERE hour < ?", [last_hour])

@@ -10,6 +10,7 @@ from agentlens_otel.store.health import Health
 from agentlens_otel.store.jobs import Job, JobQueue, TableQueue
 from agentlens_otel.store.ledger import Ledger
 from agentlens_otel.store.outbox import Outbox
+from agentlens_otel.store.problems import Problems
 from agentlens_otel.store.results import Results
 
 
@@ -31,6 +32,7 @@ class Store:
         self.route = route
         self.results = Results(db)
         self.conversations = Conversations(db)
+        self.problems = Problems(db)
         self.cache = JudgeCache(db, clock=clock)
         self.jobs = _queue(db, clock)
         self.ledger = Ledger(db)

@@ -1,6 +1,7 @@
 """Every change that the pages make to the store. No other module of the pages may import the store."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.live.feedback import read_feedback
@@ -9,10 +10,12 @@ from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.marks import Mark, Marks
+from agentlens_otel.store.problems import STATES, Problems
 from agentlens_otel.store.rates import Version
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.windows import Window
+from agentlens_otel.text import one_line
 
 # Each button of the inbox, with the mark that it is about and whether it sets that mark or clears it.
 MARK_ACTIONS: dict[str, tuple[Mark, bool]] = {
@@ -52,6 +55,21 @@ class Actions:
 
     def add_feedback(self, body: bytes, redactor: Redactor, now: float) -> None:
         Feedbacks(self._db).put(read_feedback(body, redactor, now))
+
+    def change_problem(self, problem_id: str, action: str, now: float, *, name: str, into: str) -> None:
+        """`action` is `rename`, `merge`, or the state to put it in."""
+        problems = Problems(self._db)
+        with self._db.transaction():
+            problems.lock()
+            problem, target = problems.get(problem_id), problems.get(into)
+            if problem and target and action == "merge":
+                problems.merge(problem, target)
+            elif problem and name and action == "rename":
+                problems.put(replace(problem, name=one_line(name, 160)))
+            elif problem and (state := next((each for each in STATES if each == action), None)):
+                problems.put(replace(problem, state=state, resolved_at=now if action == "resolved" else None))
+            else:
+                raise InputError("give a new name, a problem to merge it into, or a state")
 
     def index_some_runs(self) -> bool:
         """Add one batch of runs to the search index. False if none was waiting."""

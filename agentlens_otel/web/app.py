@@ -25,7 +25,7 @@ from agentlens_otel.web.exchange import (
     error_page,
     read_run_field,
 )
-from agentlens_otel.web.pages import dataset, inbox, judge, review, run, status
+from agentlens_otel.web.pages import dataset, inbox, judge, problems, review, run, status
 from agentlens_otel.web.rendering import render
 
 log = logging.getLogger("agentlens_otel")
@@ -40,6 +40,8 @@ _VIEWS: dict[tuple[str, str], View] = {
     ("POST", "/review/draw"): review.draw,
     ("POST", "/review/label"): review.label,
     ("POST", "/review/undo"): review.undo,
+    ("GET", "/problems"): problems.show,
+    ("POST", "/problems"): problems.change,
     ("GET", "/judge"): judge.show,
     ("GET", "/status"): status.show,
 }

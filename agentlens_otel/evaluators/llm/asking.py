@@ -15,7 +15,7 @@ from agentlens_otel.evaluators.llm.client import LLMRequest
 from agentlens_otel.evaluators.llm.endpoint import Endpoint
 from agentlens_otel.evaluators.llm.failures import CallFailedError, PromptTooLongError
 from agentlens_otel.evaluators.llm.outage import Outage
-from agentlens_otel.evaluators.llm.replies import ParsedReply, ReplyForm, UnreadableReplyError
+from agentlens_otel.evaluators.llm.replies import Form, ParsedReply, UnreadableReplyError
 from agentlens_otel.model import OVER_BUDGET, Message, Run, Spending
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.text import storable
@@ -40,7 +40,7 @@ T = TypeVar("T")
 class Question:
     # The messages, shortened to at most this many bytes.
     render: Callable[[int], Sequence[Message]]
-    form: ReplyForm
+    form: Form
     about: Sequence[Run]
 
 
@@ -217,7 +217,7 @@ class Asker:
         return Answer(_text(messages), model, spent, verdict)
 
 
-def _with_reminder(messages: Sequence[Message], form: ReplyForm) -> list[Message]:
+def _with_reminder(messages: Sequence[Message], form: Form) -> list[Message]:
     """At temperature 0 the same request would get the same reply."""
     reminder = (
         f'Keep the reasoning short. Reply with one JSON object and nothing else: first "reasoning", '

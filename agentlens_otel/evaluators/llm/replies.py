@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from agentlens_otel.evaluators.llm.near_json import KEY, QUOTE, read_object
 from agentlens_otel.text import one_line, storable
@@ -26,6 +26,21 @@ class UnreadableReplyError(ValueError):
 class ParsedReply(NamedTuple):
     value: Any
     reasoning: str
+
+
+class Form(Protocol):
+    """What a model is asked to reply with, and how that is read."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def offer(self) -> str: ...
+
+    @property
+    def response_format(self) -> dict[str, Any]: ...
+
+    def read(self, reply: str | None, finish_reason: str | None = None) -> ParsedReply: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +81,7 @@ class ReplyForm:
             raise UnreadableReplyError("was withheld by the provider's content filter")
         if not reply or not reply.strip():
             raise UnreadableReplyError("is empty")
-        found = _split(reply)
+        found = split_reply(reply)
         exact = [verdict for pairs in found.objects for verdict in self._verdicts(pairs)]
         near = [verdict for pairs, _ in found.near_objects for verdict in self._verdicts(pairs)]
         if not (verdicts := near + exact):
@@ -144,7 +159,7 @@ class _Found(NamedTuple):
     prose: list[str]
 
 
-def _split(reply: str) -> _Found:
+def split_reply(reply: str) -> _Found:
     """The outermost objects and the text between them, leaving out what the model only thought.
 
     One pass from the left, so that a brace or a tag inside a JSON string is never taken for one.

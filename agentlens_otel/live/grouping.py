@@ -1,0 +1,75 @@
+"""Putting stored failures under problems, as far as that needs no model."""
+
+from collections import defaultdict
+
+from agentlens_otel.reporting.patterns import likeness, pattern_of
+from agentlens_otel.store.ledger import DAY
+from agentlens_otel.store.problems import Failure, Problem, Problems, problem_id
+from agentlens_otel.store.store import Store
+
+_AT_ONCE = 300
+# Free text would make a problem of every failure.
+_MOST_PATTERNS = 100
+
+
+def other_problem(problems: Problems, evaluator: str, now: float) -> Problem:
+    name = problem_id(evaluator, "other")
+    return problems.get(name) or Problem(
+        name, evaluator, "other", "Other", "Failures that fit no problem.", created=now
+    )
+
+
+def group_failures(store: Store, now: float) -> bool:
+    """Group the newest failures by their pattern, or leave them to a model. True if there may be more."""
+    problems = store.problems
+    # Looking first keeps off the write lock.
+    if not problems.ungrouped(1):
+        return False
+    with store.db.transaction():
+        problems.lock()
+        failures, for_a_model = problems.ungrouped(_AT_ONCE), []
+        alike: defaultdict[str, list[Failure]] = defaultdict(list)
+        new: dict[str, Problem] = {}
+        for failure in failures:
+            # A result that was stored before steps were still names its tool.
+            failure = failure._replace(
+                step=failure.step or str(failure.result.details.get("tool") or "")[:128] or None
+            )
+            if failure.result.passed is False and failure.result.prompt is not None:
+                for_a_model.append(failure)
+            else:
+                problem = _by_pattern(failure, now)
+                alike[new.setdefault(problem.id, problem).id].append(failure)
+        problems.leave_to_model(for_a_model)
+        for name, members in sorted(alike.items()):
+            found, evaluator = problems.get(name), new[name].evaluator
+            if not found and problems.count_recent(evaluator, now - 30 * DAY) >= _MOST_PATTERNS:
+                found = (
+                    other_problem(problems, evaluator, now)
+                    if new[name].kind == "pattern"
+                    else _other_errors(problems, evaluator, now)
+                )
+            problems.assign(found or new[name], members, None, now)
+    return len(failures) == _AT_ONCE
+
+
+def _other_errors(problems: Problems, evaluator: str, now: float) -> Problem:
+    name = problem_id(evaluator, "other errors")
+    return problems.get(name) or Problem(name, evaluator, "error", "Other errors", created=now)
+
+
+def _by_pattern(failure: Failure, now: float) -> Problem:
+    result = failure.result
+    pattern = pattern_of(result.reason or "")
+    if result.error:
+        name = problem_id(result.evaluator, "error", result.error.type, likeness(pattern))
+        description = f"{result.evaluator} gave no verdict, which says nothing about the agent."
+        return Problem(name, result.evaluator, "error", pattern, description, created=now)
+    tool = str(result.details.get("tool") or "")
+    return Problem(
+        problem_id(result.evaluator, likeness(pattern), tool),
+        result.evaluator,
+        "pattern",
+        pattern,
+        created=now,
+    )

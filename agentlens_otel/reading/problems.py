@@ -1,0 +1,243 @@
+"""The kinds of failure in a period, each with its share of its evaluator's runs."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import yaml
+
+from agentlens_otel.reporting.rates import Figures, interval_json, read_figures, value_of
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.problems import UNSORTED, Members, Problem, Problems
+from agentlens_otel.store.rates import Version, versions
+from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.sample import complete_part
+from agentlens_otel.store.slices import Slice
+from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
+from agentlens_otel.trust.intervals import Interval, difference, proportion
+
+# Stands for the failures that wait for a model, wherever a problem's id is asked for.
+UNSORTED_ID = "unsorted"
+_EXAMPLES = 5
+_PERIODS = 14
+_NOWHERE: Mapping[str, str] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class ProblemInPeriod:
+    """A problem with its figures, which are those of the latest evaluator version that has met it."""
+
+    problem: Problem
+    version: Version
+    count: int
+    # None where the runs that it would be a share of are no longer all known.
+    rate: Interval | None
+    # Its share in each stretch of the period, or None for a stretch with no verdicts.
+    shares: Sequence[float | None]
+    # The second half of the period less the first.
+    change: Interval | None
+    tool: str | None
+    examples: Sequence[tuple[RunKey, str]]
+
+    @property
+    def trend(self) -> str | None:
+        if self.change is None:
+            return None
+        return "rising" if self.change.low > 0 else "falling" if self.change.high < 0 else "no clear trend"
+
+    @property
+    def is_a_kind(self) -> bool:
+        """Whether its failures have something in common."""
+        return self.problem.kind != "other"
+
+    @property
+    def judge_entry(self) -> str:
+        """For the configuration: a judge that fails the runs which have this problem."""
+        problem = self.problem
+        criteria = f"The agent does not make this mistake: {problem.name}. {problem.description}".strip()
+        entry = {"name": f"watch_{problem.id}", "criteria": criteria}
+        if self.version.scope != "run":
+            entry["scope"] = self.version.scope
+        return yaml.safe_dump([{"llm_pass_fail": entry}], sort_keys=False, allow_unicode=True, width=90)
+
+    def to_json(self) -> dict[str, Any]:
+        problem = self.problem
+        return {
+            **{name: getattr(problem, name) for name in ("id", "name", "description", "evaluator")},
+            "version": self.version.version,
+            "scope": self.version.scope,
+            "kind": problem.kind,
+            "state": problem.state,
+            "count": self.count,
+            "rate": interval_json(self.rate),
+            "trend": self.trend,
+            "first_seen": _moment(problem.first_seen),
+            "last_seen": _moment(problem.last_seen),
+            "first_release": problem.first_release,
+            "tool": self.tool,
+            "examples": [trace_id for (trace_id, _), _ in self.examples],
+        }
+
+
+class ProblemReader:
+    """Reads problems from all the stored failures of a period."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._problems = Problems(db)
+
+    def get(self, problem_id: str) -> Problem | None:
+        return self._problems.get(problem_id)
+
+    def runs(self, problem: Problem, window: Window, where: Mapping[str, str], limit: int) -> list[RunKey]:
+        return [
+            key for key, _ in self._problems.examples(problem.id, problem.evaluator, window, where, limit)
+        ]
+
+    def list(
+        self,
+        window: Window = ALL_TIME,
+        *,
+        where: Mapping[str, str] = _NOWHERE,
+        evaluator: str | None = None,
+        states: Sequence[str] = ("open",),
+        examples: int = _EXAMPLES,
+    ) -> Sequence[ProblemInPeriod]:
+        """The commonest first. `where` gives the value that the service, agent or a dimension must have."""
+        rated, period_hours = self._rated_part(window)
+        parts = self._problems.members(rated, where, period_hours * HOUR)
+        earlier = Window(window.since, rated.since)
+        unrated = (
+            self._problems.members(earlier, where, 2.0**40) if earlier.bounds[0] < earlier.bounds[1] else []
+        )
+        grouped: defaultdict[tuple[str, str], list[Members]] = defaultdict(list)
+        for part in (*parts, *(each._replace(period=-1) for each in unrated)):
+            if evaluator in (None, "", part.evaluator):
+                grouped[part.problem, part.evaluator].append(part)
+        if not grouped:
+            return []
+        totals, known = (
+            self._totals(rated, where, period_hours),
+            {each.id: each for each in self._problems.all()},
+        )
+        by_key, found = {each[:2]: each for each in versions(self._db)}, []
+        for (name, of), members in grouped.items():
+            problem = known.get(name) if name != UNSORTED else _unsorted(of)
+            if problem and problem.state in states:
+                version = by_key[of, max(members, key=lambda each: each.latest).version]
+                waiting = grouped.get((UNSORTED, of), []) if problem.kind == "named" else []
+                own = _Share(problem, version, members, waiting, totals.get(version, {}))
+                shown = self._problems.examples(name, of, window, where, examples) if examples else []
+                found.append(own.in_period(_periods(rated, period_hours), shown))
+        return sorted(found, key=_commonest_first)
+
+    def _rated_part(self, window: Window) -> tuple[Window, int]:
+        """The whole hours for which failures and totals are both complete, and the length of a stretch."""
+        first, end = window.hours_touched
+        complete = complete_part(self._db, window)
+        first = math.ceil(complete.bounds[0] / HOUR) if complete != window else first
+        least, most = self._problems.hours_with_results()
+        first, end = max(first, least), min(end, most + 1)
+        period_hours = max(1, math.ceil((end - first) / _PERIODS))
+        return Window(first * HOUR, max(first, end) * HOUR), period_hours
+
+    def _totals(
+        self, rated: Window, where: Mapping[str, str], period_hours: int
+    ) -> dict[Version, dict[int | str, Figures]]:
+        periods = _periods(rated, period_hours)
+        middle = periods[len(periods) // 2] if periods else 0
+
+        def groups(part: Slice, hour: int) -> Sequence[int | str]:
+            if any(value_of(part, name) != value for name, value in where.items()):
+                return []
+            period = hour // period_hours
+            return ["all", period, "before" if period < middle else "after"]
+
+        return read_figures(self._db, rated, groups, period_hours)
+
+
+class _Share:
+    """Works out one problem's share of the runs that its evaluator version judged."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        version: Version,
+        members: Sequence[Members],
+        unsorted: Sequence[Members],
+        totals: Mapping[int | str, Figures],
+    ) -> None:
+        self._problem = problem
+        self._version = version
+        self._members, self._unsorted = (
+            [each for each in some if each.version == version.version] for some in (members, unsorted)
+        )
+        self._totals = totals
+
+    def in_period(self, periods: range, examples: Sequence[tuple[RunKey, str]]) -> ProblemInPeriod:
+        count, steps = sum(each.results for each in self._members), Counter[str]()
+        for each in self._members:
+            steps[each.step or ""] += each.results
+        tool = next(
+            (name for name, times in steps.most_common(2) if name and 2 * times >= count - steps[""]), None
+        )
+        half = len(periods) // 2
+        before, after = self._rate("before", periods[:half]), self._rate("after", periods[half:])
+        shares = (self._rate(period, range(period, period + 1)) for period in periods)
+        return ProblemInPeriod(
+            self._problem,
+            self._version,
+            count,
+            self._rate("all", periods),
+            [share.estimate if share else None for share in shares],
+            difference(before, after) if before and after else None,
+            tool,
+            examples,
+        )
+
+    def _rate(self, group: int | str, periods: range) -> Interval | None:
+        figures = self._totals.get(group)
+        if figures is None:
+            return None
+        is_error = self._problem.kind == "error"
+        total = figures.total_weight if is_error else figures.passed.weight + figures.failed.weight
+        if not (figures.judged or is_error) or total <= 0:
+            return None
+        share, waiting = (self._weight(some, periods) / total for some in (self._members, self._unsorted))
+        squares = (
+            figures.passed.weight_squared
+            + figures.failed.weight_squared
+            + max(0, figures.gaps.unseen_weight_squared)
+        )
+        runs = figures.judged + figures.errors + figures.skipped if is_error else total**2 / squares
+        rate, unknown = proportion(min(1.0, share) * runs, runs), 0 if is_error else figures.uncovered_share
+        # Failures that are not sorted yet, and runs that nothing is known of, may all be this problem.
+        return Interval(
+            rate.estimate, rate.low * (1 - unknown), min(1.0, rate.high + waiting) * (1 - unknown) + unknown
+        )
+
+    def _weight(self, members: Sequence[Members], periods: range) -> float:
+        """A check counts every run at weight 1, and each of its fails is kept."""
+        is_exact = not self._version.is_judge and self._problem.kind != "error"
+        return sum(each.counted if is_exact else each.weight for each in members if each.period in periods)
+
+
+def _periods(window: Window, period_hours: int) -> range:
+    first, end = window.hours_touched
+    return range(first // period_hours, (end - 1) // period_hours + 1) if first < end else range(0)
+
+
+def _unsorted(evaluator: str) -> Problem:
+    description = "Failures of this judge that no model has put under a problem yet."
+    return Problem(UNSORTED_ID, evaluator, "other", "Not yet sorted", description)
+
+
+def _commonest_first(each: ProblemInPeriod) -> tuple[float, int, str]:
+    return -(each.rate.estimate if each.rate else 0), -each.count, each.problem.name
+
+
+def _moment(at: float | None) -> str | None:
+    return None if at is None else datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
