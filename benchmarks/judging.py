@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 import uuid
-from pathlib import Path
 from statistics import median, quantiles
 
 from benchmarks import workload
@@ -22,66 +21,82 @@ from tests.support.serve import ServeProcess
 from tests.support.traces import TraceBuilder
 from tests.support.waiting import eventually
 
-RUNS, WARM_UP, REPEATS, CONCURRENCY = 1000, 64, 3, 16
+RUNS, WARM_UP, REPEATS, CONCURRENCY = 320, 64, 7, 16
 SETTLE, JUDGE_LATENCY, LOAD_SECONDS = 1, 0.2, 40
+DEFAULT_CHECKS = [
+    {"no_error": {"include_spans": False}},
+    {"max_steps": 30},
+    *("max_repeats", "grounded_numbers", "has_answer", "last_tool_succeeded"),
+]
 JUDGE = {"llm_pass_fail": "Answers the request"}
 
 
-def bare_litellm(api_base: str, requests: list[dict]) -> float:
-    """CPU seconds a call, for the very requests that the receiver made."""
+def bare_litellm(api_base: str) -> None:
+    """For each line on stdin, make the requests that the receiver made, and print the CPU seconds."""
     import litellm
 
-    async def ask_all(some: list[dict]) -> None:
-        slots = asyncio.Semaphore(CONCURRENCY)
-
-        async def ask(request: dict) -> None:
-            async with slots:
-                await litellm.acompletion(
-                    **request | {"model": "openai/scripted"}, api_base=api_base, api_key="x"
-                )
-
-        await asyncio.gather(*map(ask, some))
-
-    async def timed() -> float:
-        await ask_all(requests[:WARM_UP])
-        start = time.process_time()
-        await ask_all(requests[WARM_UP:])
-        return (time.process_time() - start) / RUNS
-
-    return asyncio.run(timed())
-
-
-def served(judge: ScriptedJudge) -> tuple[float, float]:
-    """CPU seconds a run, from ingest to its stored verdict, and peak memory."""
-    settings = {"judge": judge.settings, "evaluators": [JUDGE], "store": f"{uuid.uuid4()}.db"}
-    with ServeProcess(settings) as serve:
-        for runs, seed in ((WARM_UP, 1), (RUNS, 2)):
-            bodies, calls = workload.requests(runs, seed=seed), len(judge.requests) + runs
-            start = cpu_seconds(serve.process.pid)
-            post_all(serve.url, bodies)
-            eventually(lambda calls=calls: len(judge.requests) == calls, 300)
-            eventually(lambda: not serve.metric("agentlens_jobs_pending"))
-        return (cpu_seconds(serve.process.pid) - start) / RUNS, memory_mb(serve.process.pid)
-
-
-def cpu_per_run() -> None:
-    rounds = []
-    for _ in range(REPEATS):
-        with ScriptedJudge() as judge:
-            ours, memory = served(judge)
-            Path("requests.json").write_text(json.dumps(judge.requests))
-            command = [sys.executable, "-m", "benchmarks.judging", judge.api_base]
-            bare = subprocess.run(
-                command, env=os.environ | {"PYTHONPATH": str(PROJECT)}, capture_output=True, check=True
+    async def ask(request: dict, slots: asyncio.Semaphore) -> None:
+        async with slots:
+            await litellm.acompletion(
+                **request | {"model": "openai/scripted"}, api_base=api_base, api_key="x"
             )
-        rounds.append((float(bare.stdout), ours, memory))
-    bare, ours, memory = zip(*rounds, strict=True)
+
+    async def take_turns() -> None:
+        slots = asyncio.Semaphore(CONCURRENCY)
+        for line in sys.stdin:
+            requests, start = json.loads(line), time.process_time()
+            await asyncio.gather(*(ask(request, slots) for request in requests))
+            # litellm finishes its logging after the call returns.
+            await asyncio.sleep(0.2)
+            print(time.process_time() - start, flush=True)
+
+    asyncio.run(take_turns())
+
+
+def served(serve: ServeProcess, judge: ScriptedJudge, runs: int, seed: int) -> float:
+    """CPU seconds for these runs, from ingest to their stored verdicts."""
+    bodies, calls = workload.requests(runs, seed=seed), len(judge.requests) + runs
+    start = cpu_seconds(serve.process.pid)
+    post_all(serve.url, bodies)
+    eventually(lambda: len(judge.requests) == calls, 300)
+    # A scrape costs the receiver CPU too, so the first should be the last.
+    time.sleep(0.3)
+    eventually(lambda: not serve.metric("agentlens_jobs_pending"))
+    return cpu_seconds(serve.process.pid) - start
+
+
+def cpu_per_run(title: str, checks: list) -> None:
+    """The receiver and bare litellm take turns, because the machine's speed drifts."""
+    settings = {
+        "evaluators": [*checks, JUDGE],
+        "sampling": {"rate": 1},
+        "assembly": {"settle": SETTLE},
+        "blame": False,
+        "store": f"{uuid.uuid4()}.db",
+    }
+    with (
+        ScriptedJudge() as judge,
+        ServeProcess(settings | {"judge": judge.settings}) as serve,
+        subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.judging", judge.api_base],
+            env=os.environ | {"PYTHONPATH": str(PROJECT)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as baseline,
+    ):
+        turns = []
+        for seed, runs in enumerate([WARM_UP, *[RUNS] * REPEATS]):
+            ours = served(serve, judge, runs, seed)
+            print(json.dumps(judge.requests[-runs:]), file=baseline.stdin, flush=True)
+            turns.append((float(baseline.stdout.readline()) / runs, ours / runs))
+        memory = memory_mb(serve.process.pid)
+    bare, ours = zip(*turns[1:], strict=True)
     ratio = median(b / a for a, b in zip(bare, ours, strict=True))
     print(
-        f"CPU a judged run: bare litellm {median(bare) * 1e3:.1f} ms, "
-        f"ours {median(ours) * 1e3:.1f} ms, ratio {ratio:.2f}"
+        f"{title}, CPU a judged run: bare litellm {median(bare) * 1e3:.1f} ms, "
+        f"ours {median(ours) * 1e3:.1f} ms, ratio {ratio:.2f}. Peak memory: {memory:.0f} MB"
     )
-    print(f"Peak memory with litellm loaded: {max(memory):.0f} MB")
 
 
 def peak_requests_per_second() -> float:
@@ -141,8 +156,9 @@ def delay_to_verdict() -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print(bare_litellm(sys.argv[1], json.loads(Path("requests.json").read_text())))
+        bare_litellm(sys.argv[1])
     else:
         with scratch():
-            cpu_per_run()
+            cpu_per_run("The default checks and one judge", DEFAULT_CHECKS)
+            cpu_per_run("One judge alone", [])
             delay_to_verdict()

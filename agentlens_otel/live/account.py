@@ -28,6 +28,10 @@ class LiveAccount:
     # A call is settled on the day that it began.
     _began: float = 0
 
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.budget and self.budget.is_limited)
+
     def set_aside(self, most_usd: float) -> bool:
         self._began = self.clock()
         if not (self.budget and self.budget.is_limited):

@@ -221,14 +221,15 @@ class InProcess:
             # At shutdown they stay open, as their next turn may reach another process.
             if not is_final:
                 self.kept += self.pipeline.flush_conversations()
-            while (
-                unjudged := len(self.store.jobs.of_runs(self.kept.copy()))
-            ) and time.monotonic() < verdicts_by:
-                if self.pipeline.is_stuck:
+            unjudged = set(self.kept.copy())
+            while unjudged := {(job.trace_id, job.span_id) for job in self.store.jobs.of_runs(unjudged)}:
+                if self.pipeline.is_stuck or time.monotonic() >= verdicts_by:
                     break
                 self.pipeline.wait_for_result(min(0.5, verdicts_by - time.monotonic()))
+                # Looking again after each one of many results would cost as much as judging.
+                time.sleep(min(0.1, len(unjudged) / 1000))
         except StoreError:
-            unjudged = 1
+            done, unjudged = False, set()
         exported = self.pipeline.exports.flush(deadline) and not self.pipeline.exports.is_failing
         return exported and done and not unjudged
 

@@ -4,7 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from string import Template
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
@@ -144,7 +144,7 @@ class AsksModel(Definition):
     @property
     def version(self) -> str:
         endpoint = self._asker.endpoint
-        return digest(self._wording_digest, endpoint.identity) if endpoint.model else self._wording_digest
+        return _version(self._wording_digest, endpoint.identity) if endpoint.model else self._wording_digest
 
     @property
     @abstractmethod
@@ -344,3 +344,9 @@ class ModelJudge(AsksModel, RunJudge):
             result = self._conclude([answer.verdict for answer in answers if answer.verdict])
         spent = sum((answer.spending for answer in answers), Spending())
         return charged(result, spent, answers[0].model, joined(answer.prompt for answer in answers))
+
+
+@lru_cache(maxsize=256)
+def _version(wording: str, model: str) -> str:
+    """Remembered, because each job asks for it several times."""
+    return digest(wording, model)

@@ -17,6 +17,10 @@ from agentlens_otel.model import Spending
 class Account(Protocol):
     """Pays for model calls."""
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether `set_aside` has a budget to look at, and so may wait for the store."""
+
     def set_aside(self, most_usd: float) -> bool:
         """False if a call that may cost this much must not be made."""
 
@@ -59,7 +63,11 @@ async def paid_for(call: Callable[[], Awaitable[LLMResponse]], model: str, most_
     """Make a call on the evaluation's account, if it has one. Raises OverBudgetError."""
     calls, spent, thread = _calls.get(Calls()), Spending(), background().cache_thread
     account = calls.account
-    if account and not await asyncio.wrap_future(thread.submit(account.set_aside, most_usd)):
+    if account and account.is_limited:
+        fits = await asyncio.wrap_future(thread.submit(account.set_aside, most_usd))
+    else:
+        fits = not account or account.set_aside(most_usd)
+    if not fits:
         raise OverBudgetError
     try:
         response = await call()
