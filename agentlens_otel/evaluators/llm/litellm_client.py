@@ -1,6 +1,7 @@
 """Model calls through litellm, which is shared with the host program: all we need goes in each call."""
 
 import asyncio
+import gc
 import os
 import re
 import sys
@@ -84,12 +85,15 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+@cache
 def preload_litellm() -> None:
     """Wait for the import, and for what the first call would import. A failure is left for that call."""
     wait([_importing()])
     for module in _IMPORTED_BY_CALLS:
         with suppress(Exception):
             import_module(module)
+    # So many new objects make a full collection due, which would stop every thread soon after.
+    gc.collect()
 
 
 async def load_litellm() -> Any:
