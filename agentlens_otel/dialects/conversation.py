@@ -1,12 +1,13 @@
 """The messages of one model call, split at the user's current request."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, is_cut_json
 from agentlens_otel.dialects.dialect import Field
+from agentlens_otel.dialects.layout import Source
 from agentlens_otel.dialects.messages import read_model_turns, with_answer_apart
 from agentlens_otel.dialects.model_calls import finish_reason
 from agentlens_otel.dialects.once import once
@@ -109,25 +110,25 @@ class Conversation:
 
 
 def conversation_of(call: Sequence[SpanView], field: Field) -> Conversation:
-    role = "user" if field == "input" else "assistant"
     for view in call:
-        recorded = _recorded(view, field, role)
-        if (first := next(recorded, None)) is None:
-            continue
-        if field == "output" and first.turns[-1].calls and first.turns[-1].text:
-            first.turns = with_answer_apart(first.turns, finish_reason(call))
-        elif field == "input" and (
-            view.span.dropped_attributes or len(view.span.attributes) == _ATTRIBUTE_LIMIT
-        ):
-            return _most_complete(view, first, recorded)
-        return first
+        for source in view.sources(field):
+            if (first := _recorded(view, source, field)) is None:
+                continue
+            span, last = view.span, first.turns[-1]
+            if field == "output" and last.calls and last.text:
+                first.turns = with_answer_apart(first.turns, finish_reason(call))
+            elif field == "input" and (span.dropped_attributes or len(span.attributes) == _ATTRIBUTE_LIMIT):
+                others = (_recorded(view, each, field) for each in view.sources(field) if each is not source)
+                return _most_complete(view, first, filter(None, others))
+            return first
     return Conversation([])
 
 
-def _recorded(view: SpanView, field: Field, role: str) -> Iterator[Conversation]:
-    for source in view.sources(field):
-        if (value := view.read(source)) is not None and (turns := tolerantly(read_model_turns, value, role)):
-            yield Conversation(turns, view.origin(source[0]), value)
+def _recorded(view: SpanView, source: Source, field: Field) -> Conversation | None:
+    if (value := view.read(source)) is None:
+        return None
+    turns = tolerantly(read_model_turns, value, "user" if field == "input" else "assistant")
+    return Conversation(turns, view.origin(source[0]), value) if turns else None
 
 
 def _most_complete(view: SpanView, first: Conversation, others: Iterable[Conversation]) -> Conversation:

@@ -51,13 +51,17 @@ def decode(value: Any) -> Any:
 
 
 def is_cut_json(value: Any) -> bool:
+    return parsed_unless_cut(value)[1]
+
+
+def parsed_unless_cut(value: Any) -> tuple[Any, bool]:
+    """The value, parsed if it is a whole JSON structure, and whether it is one that stops short."""
     if not isinstance(value, str) or not _JSON_OPENING.match(value):
-        return False
+        return value, False
     try:
-        orjson.loads(value)
+        return orjson.loads(value), False
     except orjson.JSONDecodeError:
-        return bool(_closings(value))
-    return False
+        return value, bool(_closings(value))
 
 
 def _mended(text: str) -> Any:

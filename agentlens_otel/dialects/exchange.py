@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentlens_otel.dialects.conversation import Conversation, conversation_of
-from agentlens_otel.dialects.decoding import is_cut_json
+from agentlens_otel.dialects.decoding import parsed_unless_cut
 from agentlens_otel.dialects.dialect import Field, Role
 from agentlens_otel.dialects.late_calls import stands_alone, without_remarks
 from agentlens_otel.dialects.model_calls import ModelCall, last_call, main_calls
@@ -55,14 +55,17 @@ class Exchange:
     def answering_call(self) -> ModelCall:
         """The call whose reply the agent returned. Only where it recorded none are the words a guide."""
         calls = main_calls(self.calls)
-        if len(calls) > 1:
-            replies = [
-                (call, final_text(self.messages(call, "output").turns)) for call in calls[-_MAX_LATE_CALLS:]
-            ]
-            if any(reply for _, reply in replies[:-1]) and (stated := self.stated_answer(None)):
-                for call, reply in reversed(replies):
-                    if reply and reply.strip() == stated[0].strip():
-                        return call
+        if len(calls) < 2:
+            return last_call(calls)
+        late = calls[-_MAX_LATE_CALLS:]
+        replies = [final_text(self.messages(call, "output").turns) for call in late]
+        # With no earlier reply in words, the last call has nothing to remark on.
+        if not any(replies[:-1]):
+            return last_call(calls)
+        if stated := self.stated_answer(None):
+            for call, reply in zip(late[::-1], replies[::-1], strict=True):
+                if reply and reply.strip() == stated[0].strip():
+                    return call
         return last_call(without_remarks(calls, self.messages))
 
     @once
@@ -71,7 +74,8 @@ class Exchange:
 
     def stated_answer(self, reply: str | None, agents: Sequence[SpanView] = ()) -> Sourced | None:
         def declared(value: Any) -> str | None:
-            return None if reply and is_cut_json(value) else answer_in(unwrap_call(value), reply)
+            parsed, is_cut = parsed_unless_cut(value)
+            return None if reply and is_cut else answer_in(unwrap_call(parsed), reply)
 
         return found(agents or self.closing, "output", declared)
 

@@ -12,7 +12,7 @@ from agentlens_otel.dialects.view import SpanView
 from agentlens_otel.model import ToolCall
 
 T = TypeVar("T")
-_LONG_FIELDS: tuple[Field, ...] = ("input", "output")
+_LONG_FIELDS: tuple[Field, ...] = ("output", "input")
 # Below this, values of equal length are ids.
 _SHORTEST_LIKELY_LIMIT = 100
 

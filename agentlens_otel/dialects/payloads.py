@@ -97,8 +97,10 @@ def holds(returned: Any, structure: Any) -> bool:
 
 def final_text(turns: list[Turn]) -> str | None:
     """The last turn's text, unless it is not the assistant's or only announces a tool call."""
-    last = next((turn for turn in reversed(turns) if turn.text or turn.calls or turn.results), None)
-    return last.text if last and last.role == "assistant" and not last.calls and last.text.strip() else None
+    for turn in reversed(turns):
+        if turn.text or turn.calls or turn.results:
+            return turn.text if turn.role == "assistant" and not turn.calls and turn.text.strip() else None
+    return None
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -26,8 +26,12 @@ def same_calls(calls: Mapping[SpanView, Call]) -> list[list[SpanView]]:
         if view is not outer:
             records.append(view)
     groups: list[list[SpanView]] = []
+    busy_until = -1
     for records in nested.values():
-        same = next((group for group in groups[-_NEIGHBOURS:] if _side_by_side(group, records, calls)), None)
+        near = groups[-_NEIGHBOURS:] if records[0].span.start_ns < busy_until else ()
+        same = next((group for group in near if _side_by_side(group, records, calls)), None) if near else None
+        for view in records:
+            busy_until = max(busy_until, view.span.end_ns)
         if same is None:
             groups.append(records)
         else:

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from agentlens_otel.dialects.decoding import decode, is_cut_json
+from agentlens_otel.dialects.decoding import decode, parsed_unless_cut
 from agentlens_otel.dialects.dialect import Field, Role
 from agentlens_otel.dialects.messages import read_turns
 from agentlens_otel.dialects.payloads import tool_outcome, unwrap_call
@@ -81,8 +81,11 @@ def _failed(answer: Call) -> bool | None:
 
 def answered_calls(turns: Sequence[Turn]) -> list[Call]:
     """The calls in a conversation, each with the result that followed it."""
-    calls = [call for turn in turns for call in turn.calls]
-    results = [result for turn in turns for result in turn.results]
+    calls: list[Call] = []
+    results: list[Call] = []
+    for turn in turns:
+        calls += turn.calls
+        results += turn.results
     if not (calls and results):
         return calls
     pairs, others = _match(calls, results, (_id, _name))
@@ -96,6 +99,8 @@ def answered_calls(turns: Sequence[Turn]) -> list[Call]:
 
 def add_repeated(requested: list[Call], repeated: list[Call]) -> list[Call]:
     """Complete the calls in the model's replies with those that a later request repeats."""
+    if not repeated:
+        return requested
     pairs, unknown = _match(requested, repeated, (_id_and_name, _name_and_arguments))
     for call, again in pairs:
         if call.result is None:
@@ -198,7 +203,8 @@ def flag_failures(calls: Iterable[Call], request: Iterable[SpanView]) -> None:
 
 
 def _arguments(value: Any) -> Any:
-    arguments = value if is_cut_json(value) else unwrap_call(value)
+    parsed, is_cut = parsed_unless_cut(value)
+    arguments = value if is_cut else unwrap_call(parsed)
     if isinstance(arguments, dict) and arguments.get("type") == "tool_call":
         return arguments.get("args")
     return arguments

@@ -47,7 +47,7 @@ class GroundedNumbers(Check):
             return TOO_LONG
         if not _DIGIT.search(answer):
             return _NO_CLAIMS
-        answer = _CODE.sub(" ", answer)
+        answer = _CODE.sub(" ", answer) if "`" in answer or ";base64," in answer else answer
         written = list(islice(amounts_in(answer), _MAX_CLAIMS))
         bounds = [0, *(edge for amount in written for edge in (amount.start, amount.end)), len(answer)]
         rest = " ¤ ".join(answer[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True))

@@ -24,14 +24,15 @@ from agentlens_otel.evaluators.checks.magnitudes import MENTION
 _ANY_NUMBER = re.compile(rf"(?=\d){NUMBER}")
 _PLAIN_NUMBER = re.compile(rf"(?=\d)(?<!\d){PLAIN}")
 _KEY_END = r"""\w{0,30}\\?["']?\s?[:=]\s?\\?["']?-?"""
+# Fields are searched for in lower-cased text, which is several times quicker than ignoring case.
 _PRICE_FIELD = re.compile(
-    rf"(?i)(?=[patcfsdbrue])(?:price|amount|total|cost|fee|tax|shipping|discount|balance|refund|charge|rate|usd|eur)"
+    rf"(?:price|amount|total|cost|fee|tax|shipping|discount|balance|refund|charge|rate|usd|eur)"
     rf"(?!\w{{0,30}}id\b){_KEY_END}({PLAIN})"
 )
 _TWO_DECIMALS = re.compile(r"\d(?<![\d.,]\d)\d{0,8}\.\d\d(?![\d%]|\.\d)")
-_CENTS = re.compile(rf"(?i)(?:cents|minor|pence){_KEY_END}(\d{{1,18}})|\b(\d{{1,18}}) ?(?:cents|pence)\b")
+_CENTS = re.compile(rf"(?:cents|minor|pence){_KEY_END}(\d{{1,18}})|\b(\d{{1,18}}) ?(?:cents|pence)\b")
 _QUANTITY_FIELD = re.compile(
-    rf"(?i)(?:quantity|qty|count|nights|days|hours|units|seats|months){_KEY_END}(\d{{1,4}})\b"
+    rf"(?:quantity|qty|count|nights|days|hours|units|seats|months){_KEY_END}(\d{{1,4}})\b"
 )
 _COUNT_WORDS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _COUNTS = {word: count for count, word in enumerate(_COUNT_WORDS, 2)} | {"both": 2, "twice": 2}
@@ -59,8 +60,8 @@ _FRACTION = re.compile(r"(?<![\d.,$€£])\d{1,2}\.\d(?= ?(?:hours?|hrs?|days?|k
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DAY_RANGE = re.compile(r"\b(\d\d?)(?:st|nd|rd|th)? (?:to|until|through) (?:[a-z]{3,9} )?(\d\d?)(?![\d:])")
 _LIST = re.compile(r"\[(?:\s*\{[^][{}]*\}\s*,?){2,9}\s*\]")
-_PERCENT = re.compile(r"(?<![\d.])(\d{1,2}(?:\.\d{1,3})?) ?(?:%|percent)")
-_RATE_FIELD = re.compile(rf"(?i)(?:rate|percent|pct){_KEY_END}(\d{{1,2}}(?:\.\d{{1,6}})?)\b")
+_PERCENT = re.compile(r"(\d(?<![\d.]\d)\d?(?:\.\d{1,3})?) ?(?:%|percent)")
+_RATE_FIELD = re.compile(rf"(?:rate|percent|pct){_KEY_END}(\d{{1,2}}(?:\.\d{{1,6}})?)\b")
 _FLAT_OBJECT = re.compile(r"\{[^{}]*\}")
 # Among many amounts, some sum lands on almost any figure by chance.
 _MAX_OPERANDS = 8
@@ -150,10 +151,10 @@ class Ledger:
     @cached_property
     def _factors(self) -> set[Decimal]:
         """What an amount may be multiplied by: a quantity, or a percentage of it, added or taken off."""
-        counts = [*_QUANTITY_FIELD.findall(self._given), *_QUANTITY.findall(self._conversation)]
+        counts = [*_QUANTITY_FIELD.findall(self._given.lower()), *_QUANTITY.findall(self._conversation)]
         quantities = {Decimal(_COUNTS.get(count.lower(), count)) for count in counts}
         rates = {Decimal(each) / 100 for each in _PERCENT.findall(f"{self._given}\n{self._conversation}")}
-        for rate in map(Decimal, _RATE_FIELD.findall(self._given)):
+        for rate in map(Decimal, _RATE_FIELD.findall(self._given.lower())):
             rates.add(rate if rate < 1 else rate / 100)
         shares = {share for rate in sorted(rates)[:_MAX_OPERANDS] for share in (rate, 1 + rate, 1 - rate)}
         return set(sorted(quantities)[:_MAX_OPERANDS]) | shares
@@ -164,7 +165,7 @@ class Ledger:
         totals = []
         for item in _FLAT_OBJECT.findall(self._given):
             if len(prices := _prices_in(item)) == 1:
-                quantity = _QUANTITY_FIELD.search(item)
+                quantity = _QUANTITY_FIELD.search(item.lower())
                 totals.append(prices.pop() * int(quantity[1] if quantity else 1))
         return totals
 
@@ -194,10 +195,10 @@ def _days_between(talk: str, given: str) -> set[int]:
 
 
 def _prices_in(text: str) -> set[Decimal]:
-    lower = text.casefold()
-    counted = _CENTS.findall(text) if "cents" in lower or "minor" in lower or "pence" in lower else ()
+    lower = text.lower()
+    counted = _CENTS.findall(lower) if "cents" in lower or "minor" in lower or "pence" in lower else ()
     in_cents = {Decimal(field or spelled) for field, spelled in counted}
-    numbers = {*_PRICE_FIELD.findall(text), *_TWO_DECIMALS.findall(text)}
+    numbers = {*_PRICE_FIELD.findall(lower), *_TWO_DECIMALS.findall(text)}
     prices = {value for number in numbers for value in readings(number)} - in_cents
     prices.update(value for amount in amounts_in(text) for value in amount.readings)
     return (prices | {value / 100 for value in in_cents}) - {Decimal(0)}
@@ -206,4 +207,5 @@ def _prices_in(text: str) -> set[Decimal]:
 def _matching(amount: Amount, known: set[Decimal]) -> set[Decimal]:
     if not amount.slack:
         return known & amount.readings
-    return {own for own in amount.readings if any(abs(own - value) <= amount.slack for value in known)}
+    bounds = {own: (own - amount.slack, own + amount.slack) for own in amount.readings}
+    return {own for own, (low, high) in bounds.items() if any(low <= value <= high for value in known)}
