@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,8 @@ class ScriptedCall:
     arguments: dict[str, Any]
     result: Any
     fails: bool = False
+    # The sub-agent that makes the call.
+    agent: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,7 @@ class Script:
     calls: Sequence[ScriptedCall]
     answer: str | None
     crash: str | None = None
+    conversation: str | None = None
 
 
 def _order(number: str, **facts: Any) -> ScriptedCall:
@@ -115,6 +118,32 @@ SCRIPTS = (
         [_order("3076", item="Oak bookends", total=27.9, status="delivered")],
         "You paid $27.90 for the oak bookends in order 3076.",
     ),
+    # Each of these three turns is fine by itself.
+    Script(
+        "The mirror in order 2268 arrived scratched.",
+        [_order("2268", item="Round mirror", total=64.0, status="delivered")],
+        "I'm sorry about the mirror. Would you like a replacement or a refund?",
+        conversation="chat-mirror",
+    ),
+    Script("A replacement, please.", [], "Of course. What is your order number?", conversation="chat-mirror"),
+    Script(
+        "I just told you. Never mind.",
+        [],
+        "No problem. Is there anything else I can help with?",
+        conversation="chat-mirror",
+    ),
+    Script(
+        "I'd like to return a vase.", [], "Certainly. What is your order number?", conversation="chat-vase"
+    ),
+    Script(
+        "It is order 1893.",
+        [
+            _order("1893", item="Glass vase", total=22.0, status="delivered"),
+            ScriptedCall("send_return_label", {"order_id": "1893"}, {"sent": True}, agent="returns"),
+        ],
+        "I have emailed you a return label for the glass vase.",
+        conversation="chat-vase",
+    ),
 )
 
 
@@ -134,14 +163,16 @@ class ShopAgent:
 
     def run(self, script: Script) -> None:
         messages = [_message("user", {"type": "text", "content": script.request})]
-        with self._span("invoke_agent", "support", 0, {"gen_ai.agent.name": "support"}) as agent:
+        conversation = {"gen_ai.conversation.id": script.conversation} if script.conversation else {}
+        with self._agent("support", conversation) as agent:
             for number, call in enumerate(script.calls):
                 call_id = f"call_{number}"
                 self._chat(
                     messages,
                     {"type": "tool_call", "id": call_id, "name": call.tool, "arguments": call.arguments},
                 )
-                self._tool(call, call_id)
+                with self._agent(call.agent, {}) if call.agent else nullcontext():
+                    self._tool(call, call_id)
                 messages.append(
                     _message("tool", {"type": "tool_call_response", "id": call_id, "response": call.result})
                 )
@@ -149,6 +180,9 @@ class ShopAgent:
                 agent.set_status(StatusCode.ERROR, script.crash)
             else:
                 self._chat(messages, {"type": "text", "content": script.answer})
+
+    def _agent(self, name: str, attributes: dict[str, str]) -> AbstractContextManager[Span]:
+        return self._span("invoke_agent", name, 0, {"gen_ai.agent.name": name, **attributes})
 
     def _chat(self, messages: list[dict[str, Any]], part: dict[str, Any]) -> None:
         reply = _message("assistant", part)

@@ -15,10 +15,12 @@ from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.scheduling import Gaps, Scheduler
 from agentlens_otel.model import Run
 from agentlens_otel.sampling.sampler import Choice
+from agentlens_otel.store.health import NO_CONTENT, UNSAMPLED_WITHOUT_CONTENT
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.results import Kept, RunKey
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.store import Store
+from agentlens_otel.text import one_line
 
 _MAX_SLICES_AN_HOUR = 1000
 
@@ -68,6 +70,7 @@ class Admission:
     def _commit(self, batch: Sequence[Decided], now: float, after: AfterCommit) -> list[RunKey]:
         policy, kept, new, sums = batch[0].policy, list[RunKey](), list[Decided](), HourlySums()
         gaps, decisions = Gaps("run", sums, now), Counter[tuple[str, str]]()
+        without_content: dict[str, list[Run]] = {}
         choices = self._scheduler.sample(policy, [one.candidate for one in batch], now, after)
         for one, choice in zip(batch, choices, strict=True):
             one.slice = self._bounded(one.slice, now)
@@ -77,6 +80,10 @@ class Admission:
                     continue
                 kept.append((one.run.trace_id or "", one.run.span_id or ""))
             new.append(one)
+            if one.run.unjudgeable == "no_content":
+                without_content.setdefault(one.slice.service, []).append(one.run)
+                if choice.decision == "unsampled":
+                    after.append(partial(self._monitor.tally, UNSAMPLED_WITHOUT_CONTENT, 1))
             decisions[one.slice.service, choice.decision] += 1
             gaps.add(
                 one.slice, one.checked, choice, one.upstream if choice.probability < choice.wanted else None
@@ -90,7 +97,16 @@ class Admission:
         if any(one.checked.check_failed for one in new):
             after.append(partial(self._recorder.group_failures, now))
         after += [partial(self._recorder.count_runs, *key, count) for key, count in decisions.items()]
+        for service, runs in without_content.items():
+            self._tell_of_no_content(service, runs, after)
         return kept
+
+    def _tell_of_no_content(self, service: str, runs: Sequence[Run], after: AfterCommit) -> None:
+        """Sampled or not: at a low rate it could be days before one of them is."""
+        kind, hint = NO_CONTENT + service, self._capture_hint(runs[-1])
+        whose = f" in {one_line(service, 100)}" if service else ""
+        self._monitor.notice(kind, f"content capture is off{whose}, so there is nothing to judge: {hint}")
+        after.append(partial(self._monitor.tally, kind, len(runs)))
 
     def _bounded(self, part: Slice, now: float) -> Slice:
         """An id used as an agent's name would add rows to the hourly sums with every run."""
@@ -118,11 +134,6 @@ class Admission:
             return False
         if upstream is None:
             after.append(partial(self._monitor.tally, "runs.upstream_unknown", 1))
-        if choice.decision == "no_content":
-            hint = self._capture_hint(one.run)
-            self._monitor.notice(
-                "no_content", f"content capture is off, so there is nothing to judge. {hint}"
-            )
         self._recorder.keep_checks(stored, checked.results, now)
         if choice.is_hit:
             self._scheduler.schedule(one.policy, stored, checked, choice, chance, now, after)

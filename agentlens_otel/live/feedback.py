@@ -15,6 +15,7 @@ from agentlens_otel.text import storable
 COMMENT_CHARACTERS = 10_000
 _COMMENT_KEYS = ("comment", "comments", "text", "message")
 _THUMB_KEYS = ("thumb", "thumbs", "vote", "rating", "value", "score", "feedback", "thumbsup", "thumbup")
+_MAY_BE_STARS = ("rating", "score", "value", "feedback")
 _THUMBS: dict[Thumb, set[str]] = {
     "up": {"up", "thumbsup", "thumbup", "👍", "positive", "good", "like", "true", "1", "+1"},
     "down": {"down", "thumbsdown", "thumbdown", "👎", "negative", "bad", "dislike", "false", "0", "-1"},
@@ -66,8 +67,8 @@ def _thumb(given: Mapping[str, Any]) -> Thumb:
     key = next((key for key in _THUMB_KEYS if key in given), "")
     value = given.get(key)
     spelling = _squeezed(str(value)).removesuffix(".0") if isinstance(value, str | int | float) else ""
-    if (key, spelling) == ("rating", "1"):
-        raise InputError('a rating of 1 may be one star or a thumbs-up; send thumb "up" or "down"')
+    if key in _MAY_BE_STARS and spelling == "1":
+        raise InputError(f'a {key} of 1 may be one star or a thumbs-up; send thumb "up" or "down"')
     for thumb, spellings in _THUMBS.items():
         if spelling in spellings:
             return thumb

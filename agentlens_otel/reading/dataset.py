@@ -1,6 +1,6 @@
 """Stored runs as the examples of a regression dataset."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from agentlens_otel.datasets import Example
 from agentlens_otel.model import Case, EvalResult
@@ -21,9 +21,10 @@ class DatasetReader:
         """How many runs people have added to the dataset."""
         return self._marks.count("dataset")
 
-    def marked(self) -> list[Example]:
-        """The runs that people have added to the dataset."""
-        return self._examples({key: self._results.of_run(key) for key in self._marks.runs("dataset")})
+    def marked(self, among: Container[RunKey] | None = None) -> list[Example]:
+        """The runs that people have added to the dataset, with each conversation's turns in order."""
+        keys = (key for key in self._marks.runs("dataset") if among is None or key in among)
+        return sorted(self._examples({key: self._results.of_run(key) for key in keys}), key=_place_as_turn)
 
     def of_results(self, results: Iterable[StoredResult]) -> list[Example]:
         """The runs of these results. Only the failures among these results become tags."""
@@ -43,3 +44,8 @@ class DatasetReader:
                 case = Case("-".join(key), stored.run.input, tags=tags)
                 examples.append(Example(case, stored.run, {"note": note}))
         return examples
+
+
+def _place_as_turn(example: Example) -> tuple[str, str, int]:
+    run = example.run
+    return (run.service or "", run.session_id, run.start_ns or 0) if run and run.session_id else ("", "", 0)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from agentlens_otel.reporting.grouping import FoundRun, Problem, group
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.feedback import Feedback, Feedbacks
-from agentlens_otel.store.inbox import ResultFilter, find
+from agentlens_otel.store.inbox import ResultFilter, complaints, find
 from agentlens_otel.store.marks import Mark, Marks
 from agentlens_otel.store.results import Results, StoredRun
 from agentlens_otel.store.search import SearchIndex
+from agentlens_otel.store.windows import Window
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +41,36 @@ class InboxReader:
         self._db = db
 
     def find(
-        self, wanted: ResultFilter, about: int, *, criterion: str = "", tool: str = "", worst_first: bool
+        self,
+        wanted: ResultFilter,
+        about: int,
+        *,
+        criterion: str = "",
+        tool: str = "",
+        worst_first: bool,
+        with_complaints: bool = False,
     ) -> Inbox:
-        """Look at roughly the newest `about` results. `criterion` and `tool` narrow only the runs."""
+        """Look at roughly the newest `about` results. `criterion` and `tool` narrow only the runs.
+
+        `with_complaints` adds the runs with a thumbs-down, whatever their outcome and their own age.
+        """
         hits = find(self._db, wanted, about)
-        problems, runs = group(hits.newest, criterion, tool)
+        found = hits.newest
+        if with_complaints:
+            listed = {hit[:2] for hit in found}
+            found += [hit for hit in complaints(self._db, wanted, about) if hit[:2] not in listed]
+            found.sort(key=lambda hit: -hit.at)
+        problems, runs = group([hit for hit in found if not hit.is_superseded], criterion, tool)
         if worst_first:
             runs.sort(key=lambda run: run.severity, reverse=True)
         return Inbox(problems, runs, hits.more_before_ms)
+
+    def complaints_without_run(self, window: Window) -> tuple[int, list[Feedback]]:
+        """How many thumbs-downs are about no stored run, and the latest few."""
+        return Feedbacks(self._db).complaints_without_run(window, 5)
+
+    def marked_together(self, batch: str) -> int:
+        return Marks(self._db).in_batch(batch)
 
     def rows(self, runs: Iterable[FoundRun]) -> list[InboxRow]:
         """This reads each run's content, so ask only for the runs that will be shown."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
+from agentlens_otel.reading.conversations import ConversationReader
 from agentlens_otel.reading.dataset import DatasetReader
 from agentlens_otel.reading.inbox import InboxReader
 from agentlens_otel.reading.problems import ProblemReader
@@ -28,6 +29,7 @@ class StoreReader:
         self._db = db
         # The store's path or URL, without any password.
         self.location = db.location
+        self.conversations = ConversationReader(db)
         self.dataset = DatasetReader(db)
         self.inbox = InboxReader(db)
         self.problems = ProblemReader(db)

@@ -15,6 +15,10 @@ from agentlens_otel.store.results import Results, RunKey, StoredRun
 _WORST_FIRST = ("fail", "error", "pass", "skipped")
 
 
+def worst_first(result: EvalResult) -> tuple[int, bool]:
+    return _WORST_FIRST.index(result.outcome), not result.prompt
+
+
 @dataclass(frozen=True, slots=True)
 class Trace:
     """The stored runs of one trace, oldest first."""
@@ -73,7 +77,7 @@ class RunReader:
         return RunDetails(
             stored,
             case and case.expected,
-            sorted(results, key=lambda each: (_WORST_FIRST.index(each.outcome), not each.prompt)),
+            sorted(results, key=worst_first),
             labels_of_run(db, key),
             awaiting,
             Marks(db).of_run(key),

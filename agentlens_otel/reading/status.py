@@ -7,12 +7,12 @@ from typing import NamedTuple
 from agentlens_otel.reporting.rates import read_figures
 from agentlens_otel.sampling.sampler import DECISIONS
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.health import Health, Notice
+from agentlens_otel.store.health import NO_CONTENT, UNSAMPLED_WITHOUT_CONTENT, Health, Notice
 from agentlens_otel.store.inbox import judge_outcomes
 from agentlens_otel.store.ledger import Balance, Ledger
 from agentlens_otel.store.rates import Version, tallies, versions
 from agentlens_otel.store.store import Store
-from agentlens_otel.store.windows import Window
+from agentlens_otel.store.windows import HOUR, Window
 
 # What was lost on the way to each step: the count's name, what it counts, and why.
 _BEFORE_SPANS = (
@@ -31,6 +31,7 @@ _BEFORE_CONTENT = (
     ("runs.no_answer", "run", "with no final answer"),
 )
 _BEFORE_SAMPLE = (
+    (UNSAMPLED_WITHOUT_CONTENT, "run", "not sampled, and with no content: a higher rate would not help"),
     ("runs.unsampled", "run", "not sampled. `sampling.rate` or `sampling.per_minute` sets the share"),
     ("runs.over_budget", "run", "over `sampling.budget_usd_per_day`"),
     ("runs.shed", "run", "shed: the queue was at `limits.pending_jobs`, or the trace was unreadable"),
@@ -59,6 +60,24 @@ class FunnelStep(NamedTuple):
     losses: Sequence[Loss]
 
 
+class NoContent(NamedTuple):
+    """A service whose runs came with no request or answer, and what it should set."""
+
+    service: str
+    runs: float
+    advice: str
+
+
+class Obstacles(NamedTuple):
+    """What keeps runs from being judged, so that a good pass rate says little."""
+
+    no_content: Sequence[NoContent]
+    # Why the jobs that wait cannot be done, such as a rejected key.
+    judge_notice: Notice | None
+    # Set where judges gave more errors than verdicts.
+    judge_errors: float
+
+
 @dataclass(frozen=True, slots=True)
 class Status:
     """The state of the pipeline in one period, counted by whole hours."""
@@ -70,6 +89,7 @@ class Status:
     has_judge: bool
     # For each evaluator version, which runs its rate says nothing about.
     coverage: Sequence[tuple[Version, Sequence[str]]]
+    no_content: Sequence[NoContent]
 
     @property
     def is_empty(self) -> bool:
@@ -92,7 +112,24 @@ class StatusReader:
             (version, notes) for version, each in figures.items() if (notes := each[None].coverage_notes)
         ]
         has_judge = any(each.is_judge for each in versions(db))
-        return Status(_funnel(counts), counts, Health(db).notices(), has_judge, coverage)
+        notices = Health(db).notices()
+        others = [each for each in notices if not each.kind.startswith(NO_CONTENT)]
+        return Status(_funnel(counts), counts, others, has_judge, coverage, _no_content(counts, notices))
+
+    def obstacles(self, window: Window, service: str, now: float) -> Obstacles:
+        """An empty `service` means any."""
+        db = self._db
+        counts, outcomes, notices = self.tallies(window), judge_outcomes(db, window), Health(db).notices()
+        # Jobs that cannot be done renew their notice each time they are tried.
+        refusal = next(
+            (each for each in notices if each.kind == "judge.setup" and now - each.at < HOUR), None
+        )
+        errors = outcomes.get("error", 0)
+        return Obstacles(
+            [each for each in _no_content(counts, notices) if service in ("", each.service)],
+            refusal if refusal and Store(db).jobs.pending() else None,
+            errors if errors > outcomes.get("pass", 0) + outcomes.get("fail", 0) else 0,
+        )
 
     def tallies(self, window: Window) -> dict[str, float]:
         return tallies(self._db, window)
@@ -100,6 +137,15 @@ class StatusReader:
     def spend(self, now: float) -> Balance:
         """What all judges have spent today, and what is reserved for the jobs that wait."""
         return Ledger(self._db).balance(now)
+
+
+def _no_content(counts: Mapping[str, float], notices: Sequence[Notice]) -> list[NoContent]:
+    found = [
+        NoContent(each.kind.removeprefix(NO_CONTENT), counts[each.kind], each.message)
+        for each in notices
+        if each.kind.startswith(NO_CONTENT) and counts.get(each.kind)
+    ]
+    return sorted(found, key=lambda each: (-each.runs, each.service))
 
 
 def _funnel(counts: Mapping[str, float]) -> list[FunnelStep]:
@@ -111,6 +157,7 @@ def _funnel(counts: Mapping[str, float]) -> list[FunnelStep]:
         return FunnelStep(name, count, count / of if of else None, losses)
 
     runs = total(*(f"runs.{decision}" for decision in DECISIONS))
+    counts = {**counts, "runs.unsampled": total("runs.unsampled") - total(UNSAMPLED_WITHOUT_CONTENT)}
     return [
         step("Spans received", total("spans.received"), _BEFORE_SPANS),
         step("Runs assembled and checked", runs, _BEFORE_RUNS, runs),

@@ -10,12 +10,11 @@ from aiohttp import web
 from agentlens_otel.errors import InputError
 from agentlens_otel.receiver.otlp_http import refusal
 from agentlens_otel.serving.access import SESSION_SECONDS, Token
-from agentlens_otel.web.app import FEEDBACK_PATH, html, read_form
+from agentlens_otel.web.app import FEEDBACK_PATH, SESSION_COOKIE, html, read_form
 from agentlens_otel.web.exchange import Page, PageRequest, error_page
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-_COOKIE = "agentlens_session"
-_SIGN_IN = "/signin"
+_SIGN_IN, _SIGN_OUT = "/signin", "/signout"
 
 
 class Guard:
@@ -63,7 +62,7 @@ class Guard:
 
     async def _page(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         is_signing_in = (request.method, request.path) == ("POST", _SIGN_IN)
-        has_session = self._token.knows_session(request.cookies.get(_COOKIE, ""), self._clock())
+        has_session = self._token.knows_session(request.cookies.get(SESSION_COOKIE, ""), self._clock())
         if not self._is_our_host(request):
             message = "These pages answer to localhost only. Behind a proxy, list its name in ui.hosts.\n"
             return web.Response(status=403, text=message)
@@ -73,7 +72,11 @@ class Guard:
             return web.Response(status=403, text="Changes must come from these pages themselves.\n")
         if is_signing_in:
             return await self._sign_in(request)
-        if request.path == _SIGN_IN:
+        if (request.method, request.path) == ("POST", _SIGN_OUT):
+            response = web.Response(status=303, headers={"Location": "/", "Clear-Site-Data": '"cache"'})
+            response.del_cookie(SESSION_COOKIE)
+            return response
+        if request.path in (_SIGN_IN, _SIGN_OUT):
             # A mistyped token leaves this address in the browser, to be reloaded or bookmarked.
             return web.Response(status=303, headers={"Location": "/"})
         try:
@@ -103,7 +106,7 @@ class Guard:
             return _sign_in_page(request, page_request.back, was_wrong=True)
         response = web.Response(status=303, headers={"Location": page_request.back})
         response.set_cookie(
-            _COOKIE,
+            SESSION_COOKIE,
             self._token.new_session(page_request.now),
             max_age=SESSION_SECONDS,
             httponly=True,
@@ -115,7 +118,9 @@ class Guard:
 
 
 def _sign_in_page(request: web.Request, back: str, *, was_wrong: bool = False) -> web.Response:
-    response = html(request, Page("sign_in.html", {"back": back, "was_wrong": was_wrong}, 401))
+    response = html(
+        request, Page("sign_in.html", {"back": back, "was_wrong": was_wrong, "is_signed_in": False}, 401)
+    )
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 

@@ -6,6 +6,10 @@ from typing import NamedTuple
 from agentlens_otel.store.database import Database
 from agentlens_otel.text import storable
 
+# With a service's name after it: the count of its runs that have no content, and the notice of what to set.
+NO_CONTENT = "no_content:"
+UNSAMPLED_WITHOUT_CONTENT = "runs.unsampled_without_content"
+
 
 class Notice(NamedTuple):
     """The latest thing of one kind that went wrong in the pipeline."""

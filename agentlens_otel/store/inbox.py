@@ -14,6 +14,7 @@ from agentlens_otel.store.marks import has_mark
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.slices import Slice
+from agentlens_otel.store.turns import is_superseded
 from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
 
 _Conditions = list[tuple[str, Sequence[Any]]]
@@ -32,6 +33,10 @@ FEEDBACK = {
     "disagree": f"CASE {thumb_of('u')} WHEN 'up' THEN {_FAILED}"
     f" WHEN 'down' THEN {_PASSED} AND NOT {_FAILED} END",
 }
+_HAS_NO_FAILURE = (
+    "NOT EXISTS (SELECT 1 FROM results j WHERE j.trace_id = u.trace_id AND j.span_id = u.span_id"
+    f" AND j.outcome || '' = 'fail' AND NOT {is_superseded('j')})"
+)
 _MARKED = "(u.trace_id, u.span_id) IN (SELECT trace_id, span_id FROM run_marks WHERE mark = '{}')"
 STATES = {
     "open": f"NOT {has_mark('u', 'handled')}",
@@ -64,6 +69,11 @@ class ResultFilter:
         """Whether it asks only for runs that someone has marked or given a thumb."""
         return self.state in ("handled", "dataset") or bool(self.feedback)
 
+    @property
+    def names_results(self) -> bool:
+        """Whether it picks among a run's results by more than their outcome."""
+        return bool(self.evaluator or self.version)
+
 
 class Hit(NamedTuple):
     """A result, with what the inbox needs of its run. `details` is JSON, and empty for a pass."""
@@ -78,6 +88,8 @@ class Hit(NamedTuple):
     details: str
     failed_tool: str | None
     thumb: str | None
+    scope: str = "run"
+    is_superseded: bool = False
 
 
 class Hits(NamedTuple):
@@ -145,12 +157,14 @@ def results_before(db: Database, wanted: ResultFilter, before: int | None, limit
 def find(db: Database, wanted: ResultFilter, about: int) -> Hits:
     """Roughly the newest `about` results. They end with a whole millisecond, so that paging loses none."""
     of_runs, few_runs = _run_conditions(db, wanted)
+    if list(wanted.outcomes) == ["pass"] and not wanted.evaluator:
+        of_runs.append((_HAS_NO_FAILURE, []))
     # The index is in order of time only within one outcome.
     parts = [wanted] if few_runs else [replace(wanted, outcomes=[outcome]) for outcome in wanted.outcomes]
 
     def newest(window: Window, limit: int) -> list[Hit]:
         rows = [_select(db, replace(part, window=window), of_runs, few_runs, limit) for part in parts]
-        if wanted.is_by_people and wanted.outcomes == OUTCOMES and not (wanted.evaluator or wanted.version):
+        if few_runs and wanted.outcomes == OUTCOMES and not wanted.names_results:
             rows.append(_without_results(db, replace(wanted, window=window), of_runs, limit))
         return sorted(chain(*rows), key=lambda hit: (-hit.at, hit.evaluator))[:limit]
 
@@ -164,6 +178,22 @@ def find(db: Database, wanted: ResultFilter, about: int) -> Hits:
     # A large batch of runs shares one time.
     start = max(since, min(hits[-1].at, last_ms / 1000))
     return Hits(newest(Window(start, until), 2**31), last_ms if start > since else None)
+
+
+def complaints(db: Database, wanted: ResultFilter, limit: int) -> list[Hit]:
+    """The newest results, of any outcome, of runs with a thumbs-down. Either may be what is in the window."""
+    wanted, window = replace(wanted, outcomes=OUTCOMES, feedback="down"), wanted.window
+    (given, when_given), (ran, when_ran) = window.sql("f.at"), window.sql("u.at + 0")
+    of_runs = _run_conditions(db, wanted)[0]
+    of_runs.append(
+        (
+            f"({ran} OR EXISTS (SELECT 1 FROM feedback f WHERE f.trace_id = u.trace_id AND {given}))",
+            [*when_ran, *when_given],
+        )
+    )
+    wanted = replace(wanted, window=ALL_TIME)
+    hits = _select(db, wanted, of_runs, True, limit)
+    return hits if wanted.names_results else hits + _without_results(db, wanted, of_runs, limit)
 
 
 def _select(
@@ -185,7 +215,8 @@ def _select(
     rows = db.query(
         "SELECT r.trace_id, r.span_id, r.at, r.evaluator, r.outcome, r.score, substr(r.reason, 1, 400),"
         " CASE WHEN r.outcome = 'pass' THEN '' ELSE r.details END,"
-        f" (SELECT tool FROM failed_tools WHERE run_id = found.run_id), {thumb_of('r')}"
+        f" (SELECT tool FROM failed_tools WHERE run_id = found.run_id), {thumb_of('r')},"
+        f" r.scope, {is_superseded('r')}"
         f" FROM (SELECT r.id AS result_id, u.id AS run_id FROM {tables}"
         " WHERE r.trace_id = u.trace_id AND r.span_id = u.span_id"
         f" AND {' AND '.join(sql for sql, _ in conditions)} ORDER BY r.at DESC LIMIT ?) found"

@@ -24,18 +24,24 @@ class Marks:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def add(self, mark: Mark, keys: Iterable[RunKey]) -> None:
-        """Runs that are not stored are passed over."""
+    def add(self, mark: Mark, keys: Iterable[RunKey], batch: str | None = None) -> None:
+        """Runs that are not stored are passed over. `batch` names the new marks, for `undo`."""
         self._db.execute_many(
-            f"INSERT INTO run_marks SELECT trace_id, span_id, ? FROM runs WHERE {_OF_RUN}"
-            " ON CONFLICT DO NOTHING",
-            [(mark, *key) for key in sorted(keys)],
+            "INSERT INTO run_marks (trace_id, span_id, mark, batch)"
+            f" SELECT trace_id, span_id, ?, ? FROM runs WHERE {_OF_RUN} ON CONFLICT DO NOTHING",
+            [(mark, batch, *key) for key in sorted(keys)],
         )
 
     def remove(self, mark: Mark, keys: Iterable[RunKey]) -> None:
         self._db.execute_many(
             f"DELETE FROM run_marks WHERE mark = ? AND {_OF_RUN}", [(mark, *key) for key in sorted(keys)]
         )
+
+    def undo(self, batch: str) -> None:
+        self._db.execute("DELETE FROM run_marks WHERE batch = ?", [batch])
+
+    def in_batch(self, batch: str) -> int:
+        return int(self._db.scalar("SELECT count(*) FROM run_marks WHERE batch = ?", [batch]))
 
     def of_run(self, key: RunKey) -> set[Mark]:
         return {mark for (mark,) in self._db.query(f"SELECT mark FROM run_marks WHERE {_OF_RUN}", key)}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from agentlens_otel.model import Run
 from agentlens_otel.store.database import Database, marks
+from agentlens_otel.store.feedback import is_about
 from agentlens_otel.text import storable
 
 INDEXED_CHARACTERS = 20_000
@@ -21,6 +22,8 @@ _LONGEST_WORD = 64
 # Thai, kana and Han are written without spaces: each character is a word, and is found as part of a phrase.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]{{1,{_LONGEST_WORD}}}")
+# A code such as ORD77123. The ids of traces, which mix letters and digits throughout, are not of this form.
+_CODE = re.compile(r"\D*(\d{3,})\D*|\D*\d{1,2}\D+(\d{3,})\D*")
 _ACCENT = re.compile("[\u0300-\u036f]")
 
 
@@ -67,13 +70,27 @@ def _texts(value: Any) -> Iterator[str]:
                 yield str(leaf)[:_PIECE_CHARACTERS]
 
 
-def _searchable(run: Run, reasons: Sequence[str]) -> str:
+def _searchable(run: Run, reasons: Sequence[str], comments: Sequence[str | None]) -> str:
     """What matters most comes first, as the end of a long run is left out."""
     ids = [run.trace_id, run.session_id, run.user_id]
     tools = [(call.name, call.arguments, call.result) for call in run.tools]
     history = [turn.content for turn in run.history]
-    parts = [ids, run.input, run.output, run.error, reasons, run.span_errors, tools, run.context, history]
-    return " ".join(_words(" ".join(_texts(parts))[:INDEXED_CHARACTERS]))
+    parts = [
+        ids,
+        run.input,
+        run.output,
+        comments,
+        run.error,
+        reasons,
+        run.span_errors,
+        tools,
+        run.context,
+        history,
+    ]
+    words = _words(" ".join(_texts(parts))[:INDEXED_CHARACTERS])
+    codes = (_CODE.fullmatch(word) for word in words if not (word.isalpha() or word.isdecimal()))
+    # They come last, so that no phrase is broken up.
+    return " ".join([*words, *dict.fromkeys(code[1] or code[2] for code in codes if code)])
 
 
 class SearchIndex:
@@ -130,12 +147,19 @@ class SearchIndex:
         ):
             if outcome == "fail":
                 reasons.setdefault(run_id, []).append(reason)
+        comments: dict[int, list[str | None]] = {}
+        for run_id, comment in self._db.query(
+            f"SELECT u.id, f.comment FROM runs u CROSS JOIN feedback f WHERE u.id IN ({marks(ids)})"
+            f" AND {is_about('u')}",
+            ids,
+        ):
+            comments.setdefault(run_id, []).append(comment)
         for run_id, trace_id, span_id, document in self._db.query(
             f"SELECT id, trace_id, span_id, document FROM runs WHERE id IN ({marks(ids)}) ORDER BY id", ids
         ):
             run = Run(**json.loads(document))
             tool = next((call.name for call in reversed(run.tools) if call.error), "")
-            words = _searchable(run, reasons.get(run_id, []))
+            words = _searchable(run, reasons.get(run_id, []), comments.get(run_id, []))
             yield (run_id, trace_id, span_id), words, storable(str(tool)[:128])
 
     def purge(self) -> None:

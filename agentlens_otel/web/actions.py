@@ -1,18 +1,19 @@
 """Every change that the pages make to the store. No other module of the pages may import the store."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.live.feedback import read_feedback
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.queue import ReviewQueue
+from agentlens_otel.store.conversations import Conversations
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.marks import Mark, Marks
 from agentlens_otel.store.problems import STATES, Problems
 from agentlens_otel.store.rates import Version
-from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.results import Results, RunKey
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.windows import Window
 from agentlens_otel.text import one_line
@@ -32,10 +33,29 @@ class Actions:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def mark(self, action: str, keys: Iterable[RunKey]) -> None:
-        """`action` is a key of MARK_ACTIONS."""
+    def mark(self, action: str, keys: Sequence[RunKey], now: float, batch: str | None = None) -> None:
+        """`action` is a key of MARK_ACTIONS. `batch` is a name under which new marks can be undone."""
         (mark, is_set), marks = MARK_ACTIONS[action], Marks(self._db)
-        (marks.add if is_set else marks.remove)(mark, keys)
+        if not is_set:
+            marks.remove(mark, keys)
+            return
+        with self._db.transaction():
+            if mark == "dataset":
+                self._keep_open_turns(keys, now)
+            marks.add(mark, keys, batch)
+
+    def undo_marks(self, batch: str) -> None:
+        Marks(self._db).undo(batch)
+
+    def _keep_open_turns(self, keys: Sequence[RunKey], now: float) -> None:
+        """They would otherwise be deleted, should their conversation not be sampled."""
+        results = Results(self._db)
+        for key in keys:
+            for stored, checks in Conversations(self._db).open_turns_of_trace(key[0]):
+                kept = stored.kept._replace(reason="conversation")
+                if stored.key == key and results.add_run(replace(stored, kept=kept)):
+                    for check in checks:
+                        results.add_result(stored, check, now)
 
     def draw(self, judge: Version, count: int, window: Window) -> None:
         self._queue(judge).draw(count, window)

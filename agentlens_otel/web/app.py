@@ -25,16 +25,19 @@ from agentlens_otel.web.exchange import (
     error_page,
     read_run_field,
 )
-from agentlens_otel.web.pages import dataset, inbox, judge, problems, review, run, status
+from agentlens_otel.web.pages import conversation, dataset, inbox, judge, problems, review, run, status
 from agentlens_otel.web.rendering import render
 
 log = logging.getLogger("agentlens_otel")
 View = Callable[[Site, PageRequest], Page | Redirect | Download]
 FEEDBACK_PATH = "/v1/feedback"
+SESSION_COOKIE = "agentlens_session"
 _VIEWS: dict[tuple[str, str], View] = {
     ("GET", "/"): inbox.show,
     ("POST", "/marks"): inbox.mark,
     ("GET", "/runs/{trace_id:.+}"): run.show,
+    ("POST", "/marks/undo"): inbox.undo,
+    ("GET", r"/conversations/{session_id:[\s\S]*}"): conversation.show,
     ("GET", "/dataset.{suffix:jsonl|csv}"): dataset.download,
     ("GET", "/review"): review.show,
     ("POST", "/review/draw"): review.draw,
@@ -51,7 +54,8 @@ _SMALL_BACKLOG = 300
 
 
 def html(request: web.Request, page: Page, now: float = 0) -> web.Response:
-    text = render(page, here=request.raw_path, path=request.path, now=now)
+    is_signed_in = SESSION_COOKIE in request.cookies
+    text = render(page, here=request.raw_path, path=request.path, now=now, is_signed_in=is_signed_in)
     return web.Response(text=text, status=page.status, content_type="text/html", headers=safety_headers())
 
 

@@ -92,8 +92,22 @@ def url(path: str, fields: Mapping[str, object] | None = None, **changes: object
     return f"{path}?{query}" if query else path
 
 
-def run_url(key: RunKey) -> str:
-    return f"/runs/{quote(key[0], safe='')}?{urlencode({'span': key[1]})}"
+def run_url(key: RunKey, **more: object) -> str:
+    return f"/runs/{quote(key[0], safe='')}?{urlencode({'span': key[1]})}{_more(more)}"
+
+
+def conversation_url(session_id: str, service: str, **more: object) -> str:
+    """A service with no name is asked for by an empty value."""
+    session_id, query = storable(session_id), urlencode({"service": service}) + _more(more)
+    # A browser takes these two for folders, however they are escaped.
+    if session_id in (".", ".."):
+        return f"/conversations/?id={session_id}&{query}"
+    return f"/conversations/{quote(session_id, safe='')}?{query}"
+
+
+def _more(fields: Mapping[str, object]) -> str:
+    """The plain inbox is where `back` leads anyway."""
+    return url("", {name: value for name, value in fields.items() if value != "/"}).replace("?", "&", 1)
 
 
 def run_field(key: RunKey) -> str:

@@ -44,6 +44,7 @@ _FIELDS = (
     "to",
     *_CHOICES,
 )
+_OF_RESULTS = ("evaluator", "version", "criterion", "tool")
 _LONGEST_VALUE = 300
 _MOST_FIELDS = 30
 
@@ -74,7 +75,22 @@ class Filters:
     @property
     def usual_outcome(self) -> str:
         """Failures, unless the runs are picked for some other reason."""
-        return "any" if self["feedback"] or self["state"] in ("handled", "dataset") else "fail"
+        return "any" if self["q"] or self["feedback"] or self["state"] in ("handled", "dataset") else "fail"
+
+    @property
+    def usual_state(self) -> str:
+        """Whoever searches wants the run, handled or not."""
+        return "any" if self["q"] else "open"
+
+    @property
+    def state(self) -> str:
+        return self["state"] or self.usual_state
+
+    @property
+    def adds_complaints(self) -> bool:
+        """Whether a thumbs-down lists a run of any outcome and age. It does unless results are asked for."""
+        asks_for_results = any(self[name] for name in _OF_RESULTS) or self["outcome"] not in ("", "any")
+        return not asks_for_results and self["feedback"] in ("", "down", "any")
 
     @property
     def outcome(self) -> str:
@@ -101,13 +117,13 @@ class Filters:
             {name: value for name, value in self.dimensions.items() if value},
             self["q"],
             self["feedback"],
-            self["state"] or "open",
+            self.state,
         )
 
 
 def misspelt_filters(request: PageRequest, dimensions: Collection[str]) -> list[str]:
     """A message for each. Other unknown fields are no mistake: links pick them up on their way."""
-    known = (*_FIELDS, *dimensions, "page")
+    known = (*_FIELDS, *dimensions, "page", "handled")
     return [
         unknown_name("filter", one_line(name, 40), known)
         for name in islice(request.fields, _MOST_FIELDS)

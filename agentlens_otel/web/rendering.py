@@ -1,6 +1,7 @@
 """The template engine, and the ways in which templates write values."""
 
 import json
+import re
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ from agentlens_otel.config import SUGGESTED_MODEL
 from agentlens_otel.text import one_line, printable
 from agentlens_otel.trust.intervals import Interval
 from agentlens_otel.web.assets import asset
-from agentlens_otel.web.exchange import Page, run_field, run_url, url
+from agentlens_otel.web.exchange import Page, conversation_url, run_field, run_url, url
 from agentlens_otel.web.filters import AGES, USUAL_SINCE
 
 
@@ -31,9 +32,27 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.globals.update(
-        url=url, asset=asset, AGES=AGES, USUAL_SINCE=USUAL_SINCE, suggested_model=SUGGESTED_MODEL
+        url=url,
+        conversation_url=conversation_url,
+        asset=asset,
+        AGES=AGES,
+        USUAL_SINCE=USUAL_SINCE,
+        suggested_model=SUGGESTED_MODEL,
     )
-    ways = (ago, bounds, count, dollars, duration, moment, one_line, percent, pretty, run_field, run_url)
+    ways = (
+        ago,
+        bounds,
+        count,
+        dollars,
+        duration,
+        gist,
+        moment,
+        one_line,
+        percent,
+        pretty,
+        run_field,
+        run_url,
+    )
     environment.filters.update({way.__name__: way for way in ways})
     return environment
 
@@ -66,6 +85,11 @@ def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.0f} ms"
     return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:,.0f} min"
+
+
+def gist(reason: str | None) -> str:
+    """A reason for a list, without the grade that a judge's starts with."""
+    return one_line(re.sub(r"^judge score [^:()]{1,20}\([^:()]{1,20}\): (?=\S)", "", reason or ""), 200)
 
 
 def moment(at: float) -> str:

@@ -84,7 +84,7 @@ def label_next(page):
 def test_from_the_demo_inbox_to_a_corrected_rate(page, demo_url):
     page.goto(demo_url)
     expect(page.locator(".row")).to_have_count(3)
-    expect(page.locator("#judge-rate")).to_contain_text("77.8%")
+    expect(page.locator("#judge-rate")).to_contain_text("85.7%")
     expect(page.locator("#corrected-rate")).not_to_contain_text("%")
 
     page.keyboard.press("/")
@@ -107,7 +107,7 @@ def test_from_the_demo_inbox_to_a_corrected_rate(page, demo_url):
     assert page.inner_text("#to-label") == first
     while page.locator("#to-label").count():
         label_next(page)
-    expect(page.locator("#corrected-rate")).to_contain_text("From 9 labels")
+    expect(page.locator("#corrected-rate")).to_contain_text("From 14 labels")
 
     go(page, "g", "j")
     expect(page.locator(".confusion .fail b")).to_have_text("1")

@@ -83,7 +83,7 @@ def test_zero_code(openai, attached):
 def test_the_demo_without_a_judge_spends_and_invents_nothing(judge_server):
     output = run(*CLI, "demo", OPENAI_API_KEY="none", OPENAI_BASE_URL=judge_server.api_base)
 
-    assert "3 of 10 runs failed" in output
+    assert "3 of 15 runs failed" in output
     assert all(name in output for name in ("grounded_numbers: ", "max_repeats: ", "no_error: "))
     assert "--judge openai/gpt-6-luna" in output
     assert (judge_server.requests, list(Path().iterdir())) == ([], [])
@@ -97,7 +97,7 @@ def test_the_demo_with_a_judge(openai, judge_server):
         *CLI, "demo", "--exit", "--judge", "openai:scripted", **openai | {"AGENTLENS_JUDGE_MODEL": ""}
     )
 
-    assert "4 of 10 runs failed" in output
+    assert "4 of 15 runs failed" in output
     assert "Dodges the question." in output
 
 

@@ -124,9 +124,9 @@ def test_a_complaint_about_a_run_that_nothing_can_judge_is_still_triaged(setting
         serve.post("/marks", {"action": "add", "run": f"{trace.id}:{spans[-1].span_id.hex()}"})
 
         assert serve.results() == []
-        for query in ("feedback=down", "feedback=any&service=shop&release=1.0", "state=dataset"):
+        for query in ("", "feedback=down", "feedback=any&service=shop&release=1.0", "state=dataset"):
             assert serve.listed(query) == ["Hello?"], query
-        for query in ("", "feedback=disagree", "feedback=down&release=2", "feedback=down&outcome=fail"):
+        for query in ("feedback=disagree", "feedback=down&release=2", "feedback=down&outcome=fail"):
             assert serve.listed(query) == [], query
         assert json.loads(serve.get("/dataset.jsonl"))["input"] == "Hello?"
 

@@ -176,15 +176,24 @@ def test_a_handled_run_leaves_the_inbox_until_reopened(ui):
     assert sorted(ui.listed()) == ["a", "b"]
 
 
-def test_handling_all_spares_other_runs_and_those_that_came_after_the_page(ui):
+def test_handling_all_takes_only_the_runs_that_the_page_found_and_can_be_undone(ui):
+    earlier = ":".join(ui.add("handled earlier"))
+    ui.post("/marks", {"action": "handle", "run": earlier})
+    ui.add("seen")
     ui.add("seen")
     ui.add("other service", service="search")
-    action = html.unescape(re.search(r'formaction="([^"]*)"', ui.get("/?evaluator=polite"))[1])
-    ui.add("arrived later", at=ui.clock.now + 5)
+    page = ui.get("/?service=shop")
+    runs, action = re.search(r'value="([^"]*)" formaction="([^"]*)">Handle all 2<', page).groups()
+    # A verdict comes later than its run, so these are no newer than the page.
+    for _ in range(4):
+        ui.add("judged later")
 
-    ui.post(f"{action}&service=shop", {"action": "handle"})
+    after = ui.get(ui.post(action, {"all": runs, "back": "/?service=shop"}))
 
-    assert sorted(ui.listed()) == ["arrived later", "other service"]
+    assert "2 runs handled. Undo" in words(after)
+    assert sorted(ui.listed()) == ["judged later"] * 4 + ["other service"]
+    ui.post("/marks/undo", {"batch": re.search(r'name="batch" value="(\w+)"', after)[1]})
+    assert ui.listed("state=handled") == ["handled earlier"]
 
 
 @pytest.mark.parametrize("name", ["dataset.jsonl", "dataset.csv"])

@@ -236,7 +236,7 @@ def test_a_raised_alarm_shows_until_it_is_acknowledged_however_many_are_quiet(ui
     watch(ui, "shop", 0, 30)
 
     link = re.search(r'role="alert">.*?href="/\?([^"]*)"', ui.get("/"), re.S)[1]
-    assert "Regression. The pass rate of polite on shop fell below 90.0% 1 h ago" in ui.read("/")
+    assert "Regression. The pass rate of polite on shop fell below 90.0% of runs 1 h ago" in ui.read("/")
     assert set(ui.listed(html.unescape(link))) == {"Of shop"}
     assert "Alarm for shop: RAISED" in ui.read("/judge")
 

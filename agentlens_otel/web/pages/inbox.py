@@ -1,5 +1,8 @@
 """The overview and inbox."""
 
+from secrets import token_hex
+from urllib.parse import unquote
+
 from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.reading.inbox import Inbox
@@ -7,12 +10,14 @@ from agentlens_otel.reading.rates import Trend
 from agentlens_otel.reporting.grouping import NONE
 from agentlens_otel.web.actions import MARK_ACTIONS
 from agentlens_otel.web.chart import lay_out_chart
-from agentlens_otel.web.exchange import Page, PageRequest, Redirect, Site, url
+from agentlens_otel.web.exchange import Page, PageRequest, Redirect, Site, read_run_field, url
 from agentlens_otel.web.filters import Filters, misspelt_filters
 
 # How many of the newest results are ranked and grouped at a time.
 RESULTS_AT_A_TIME = 2000
 ROWS = 40
+# The form names each run, and must stay within the size of a request.
+_MARKED_AT_ONCE = 5000
 
 
 def show(site: Site, request: PageRequest) -> Page:
@@ -22,16 +27,15 @@ def show(site: Site, request: PageRequest) -> Page:
     if not evaluators and not reader.runs.exist():
         return Page("welcome.html", {"origin": request.origin, "site": site})
     trends = reader.rates.trends(filters.window, filters.slice, request.now)
-    latest = trends.latest(filters["version"])
-    charted = filters["evaluator"] or (
-        min(latest, key=_worst_judge_first).version.evaluator if latest else ""
-    )
+    latest = sorted(trends.latest(filters["version"]), key=_worst_first)
+    charted = filters["evaluator"] or (latest[0].version.evaluator if latest else "")
     shown = trends.of(charted, filters["version"])
-    inbox = _find(site, filters)
+    inbox = find(site, filters, RESULTS_AT_A_TIME)
     page = min(page, max(1, -(-len(inbox.runs) // ROWS)))
     choices = {"evaluator": evaluators} | {
         name: trends.values.get(name, []) for name in ("service", "agent", *filters.dimensions)
     }
+    batch = request.text("handled")
     return Page(
         "inbox.html",
         {
@@ -47,6 +51,13 @@ def show(site: Site, request: PageRequest) -> Page:
             "trend": shown[0] if shown else None,
             "chart": lay_out_chart(trends, shown),
             "alarms": [alarm for alarm in reader.rates.alarms() if alarm.state == "raised"],
+            "scopes": {each.version[:2]: each.version.scope for each in trends.each},
+            "obstacles": reader.status.obstacles(filters.window, filters["service"], request.now),
+            "lost_complaints": reader.inbox.complaints_without_run(filters.window),
+            "batch": batch,
+            "just_handled": batch and reader.inbox.marked_together(batch),
+            "this_view": url("/", filters.given, page=page > 1 and page),
+            "all_runs": [run.key for run in inbox.runs[:_MARKED_AT_ONCE]],
             "problems": inbox.problems,
             "rows": reader.inbox.rows(inbox.runs[(page - 1) * ROWS : page * ROWS]),
             "total": len(inbox.runs),
@@ -61,18 +72,19 @@ def show(site: Site, request: PageRequest) -> Page:
     )
 
 
-def _worst_judge_first(trend: Trend) -> tuple[bool, bool, float]:
+def _worst_first(trend: Trend) -> tuple[bool, float, bool]:
     rate = trend.total.judge_rate
-    return rate is None, not trend.version.is_judge, rate.estimate if rate else 1
+    return rate is None, rate.estimate if rate else 1, not trend.version.is_judge
 
 
-def _find(site: Site, filters: Filters) -> Inbox:
+def find(site: Site, filters: Filters, about: int) -> Inbox:
     return site.reader.inbox.find(
         filters.result_filter,
-        RESULTS_AT_A_TIME,
+        about,
         criterion=filters["criterion"],
         tool=filters["tool"],
         worst_first=filters["sort"] != "newest",
+        with_complaints=filters.adds_complaints,
     )
 
 
@@ -82,13 +94,19 @@ def _older(filters: Filters, before_ms: int) -> str:
 
 
 def mark(site: Site, request: PageRequest) -> Redirect:
-    """Marks the runs that the form names or, given `seen`, all that its filters had found by that time."""
-    if request.text("action") not in MARK_ACTIONS:
-        raise InputError(unknown_name("action", request.text("action")[:40], MARK_ACTIONS))
-    keys = request.runs
-    if request.text("seen"):
-        seen = request.number("seen", 1, 10**10)
-        inbox = _find(site, Filters.read(request, site.config().dimensions))
-        keys = [run.key for run in inbox.runs if run.hits[0].at < seen]
-    site.actions.mark(request.text("action"), keys)
+    """Marks the runs that the form names: those ticked or, in `all`, every one that its page had found."""
+    action, everything = request.text("action"), request.text("all")
+    if action not in MARK_ACTIONS:
+        raise InputError(unknown_name("action", action[:40], MARK_ACTIONS))
+    keys = [read_run_field(unquote(each)) for each in everything.split()] or request.runs
+    if request.text("with_turns") and MARK_ACTIONS[action][0] == "dataset":
+        keys = site.reader.conversations.with_failed_conversations(keys)
+    batch = token_hex(8) if everything and action == "handle" else None
+    site.actions.mark(action, keys, request.now, batch)
+    back = request.back
+    return Redirect(f"{back}{'&' if '?' in back else '?'}handled={batch}" if batch else back)
+
+
+def undo(site: Site, request: PageRequest) -> Redirect:
+    site.actions.undo_marks(request.text("batch"))
     return Redirect(request.back)

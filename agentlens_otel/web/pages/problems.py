@@ -35,9 +35,8 @@ def change(site: Site, request: PageRequest) -> Redirect:
         raise InputError("that problem is no longer stored")
     if action == "dataset":
         filters = Filters.read(request, site.config().dimensions)
-        site.actions.mark(
-            "add", site.reader.problems.runs(problem, filters.window, filters.slice, _MOST_FOR_DATASET)
-        )
+        keys = site.reader.problems.runs(problem, filters.window, filters.slice, _MOST_FOR_DATASET)
+        site.actions.mark("add", site.reader.conversations.with_failed_conversations(keys), request.now)
         return Redirect("/?state=dataset&since=all")
     name = Redactor(site.config().redact).text(request.text("name"))
     site.actions.change_problem(problem.id, action, request.now, name=name, into=request.text("into"))

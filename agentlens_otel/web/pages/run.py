@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from agentlens_otel.reading import RunKey
 from agentlens_otel.web.exchange import Page, PageRequest, Site
+from agentlens_otel.web.timeline import lay_out_timeline
 
 RUNS_A_PAGE = 25
 
@@ -26,10 +27,15 @@ def show(site: Site, request: PageRequest) -> Page:
     keys = sorted(trace.runs, key=lambda key: key[1] != request.text("span"))
     pages = -(-len(keys) // RUNS_A_PAGE)
     page = request.number("page", 1, pages)
+    runs = reader.runs.details(keys[(page - 1) * RUNS_A_PAGE : page * RUNS_A_PAGE])
+    blamed = (each.blamed_span_id for about in runs[:1] for each in about.results if each.blamed_span_id)
     values = {
+        "inbox": request.back,
+        "opened_step": request.text("step") or next(blamed, ""),
+        "timelines": [lay_out_timeline(about.stored.run, about.results) for about in runs],
         "trace_id": trace.id,
         "span": request.text("span"),
-        "runs": reader.runs.details(keys[(page - 1) * RUNS_A_PAGE : page * RUNS_A_PAGE]),
+        "runs": runs,
         "numbers": {key: number for number, key in enumerate(trace.runs, 1)},
         "trace_url": trace_url,
         "total": len(keys),
