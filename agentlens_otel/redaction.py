@@ -112,7 +112,8 @@ class Redactor:
             return result
         mask = self._masker()
         return replace(
-            result, **{name: mask(getattr(result, name)) for name in ("reason", "details", "prompt")}
+            result,
+            **{name: mask(getattr(result, name)) for name in ("reason", "details", "prompt", "category")},
         )
 
     def identifier(self, identifier: str) -> str:

@@ -7,7 +7,7 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from agentlens_otel.emit.names import COUNTERS
 from agentlens_otel.errors import StoreError
-from agentlens_otel.model import OUTCOMES, EvalResult
+from agentlens_otel.model import USUAL_OUTCOMES, EvalResult
 from agentlens_otel.store.slices import Slice
 
 Labels = Mapping[str, str]
@@ -74,9 +74,15 @@ class Metrics:
             | {"evaluator": result.evaluator, "version": result.version, "judge_model": judge_model}
         )
         with_outcome = {**labels, "outcome": result.outcome}
-        self.add_one_of("evaluations", times, with_outcome, "outcome", OUTCOMES)
-        self.add_one_of("evaluations.weighted", weight * times, with_outcome, "outcome", OUTCOMES)
-        self.add_one_of("evaluations.weight_squared", weight**2 * times, with_outcome, "outcome", OUTCOMES)
+        self.add_one_of("evaluations", times, with_outcome, "outcome", USUAL_OUTCOMES)
+        self.add_one_of("evaluations.weighted", weight * times, with_outcome, "outcome", USUAL_OUTCOMES)
+        self.add_one_of(
+            "evaluations.weight_squared", weight**2 * times, with_outcome, "outcome", USUAL_OUTCOMES
+        )
+        if result.category and not result.error:
+            with_category = {**labels, "category": result.category}
+            self.add("categories", times, with_category)
+            self.add("categories.weighted", weight * times, with_category)
         if result.score is None:
             return
         self.add("evaluation.score.weighted", result.score * weight * times, labels)
@@ -88,7 +94,7 @@ class Metrics:
             one = {**labels, "criterion": criterion}
             outcome = "pass" if verdict.passed else "fail"
             self.add_one_of(
-                "criteria.weighted", weight * times, one | {"outcome": outcome}, "outcome", OUTCOMES[:2]
+                "criteria.weighted", weight * times, one | {"outcome": outcome}, "outcome", USUAL_OUTCOMES[:2]
             )
             self.add("criterion.score.weighted", verdict.score * weight * times, one)
 
@@ -107,7 +113,9 @@ class Metrics:
     def _capped(self, labels: Labels) -> dict[str, str]:
         capped = dict(labels)
         for name, value in labels.items():
-            if name not in _TRUSTED and value != OTHER and value not in (known := self._label_values[name]):
+            # Each evaluator has its own categories, so one that gives many does not crowd out the others'.
+            key = f"{name} of {labels.get('evaluator')}" if name == "category" else name
+            if name not in _TRUSTED and value != OTHER and value not in (known := self._label_values[key]):
                 if len(known) < self._max_label_values:
                     known.add(value)
                 else:

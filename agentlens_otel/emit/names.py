@@ -38,6 +38,8 @@ COUNTERS = {
     "evaluation.score.weighted": "Scores, each weighted by 1 / its probability",
     "criteria.weighted": "Verdicts on single criteria, each weighted by 1 / its probability",
     "criterion.score.weighted": "Scores on single criteria, each weighted by 1 / its probability",
+    "categories": "Results with a category, by category",
+    "categories.weighted": "Results with a category, each weighted by 1 / its probability",
     "runs": "Runs, by what became of them",
     "conversations": "Conversations, by what became of them when they were first idle",
     "spans.received": "Spans taken in; a resent span counts once",

@@ -27,7 +27,7 @@ def result_attributes(result: EvalResult, *, explain: bool) -> dict[str, Value]:
         {
             names.EVALUATION_NAME: result.evaluator,
             names.SCORE_VALUE: _score(result.score),
-            names.SCORE_LABEL: None if outcome == "error" else outcome,
+            names.SCORE_LABEL: None if outcome == "error" else _label(result),
             names.EXPLANATION: result.reason if explain else None,
             names.ERROR_TYPE: result.error and result.error.type,
             names.EVALUATOR_VERSION: result.version,
@@ -68,7 +68,7 @@ def top_span_attributes(results: Iterable[EvalResult], *, explain: bool) -> dict
         prefix = f"{names.TOP_SPAN_PREFIX}.{result.evaluator}"
         attributes |= {
             f"{prefix}.score": _score(result.score),
-            f"{prefix}.label": result.outcome,
+            f"{prefix}.label": _label(result),
             f"{prefix}.reason": result.reason if explain else None,
             f"{prefix}.version": result.version,
             f"{prefix}.scope": result.scope,
@@ -77,6 +77,10 @@ def top_span_attributes(results: Iterable[EvalResult], *, explain: bool) -> dict
             **_criterion_scores(prefix, result),
         }
     return _known(attributes)
+
+
+def _label(result: EvalResult) -> str | None:
+    return result.category if result.outcome == "classified" else result.outcome
 
 
 def _criterion_scores(prefix: str, result: EvalResult) -> dict[str, float | None]:

@@ -17,6 +17,7 @@ from agentlens_otel.evaluators.checks.grounded_numbers import GroundedNumbers
 from agentlens_otel.evaluators.checks.outcome import HasAnswer, LastToolSucceeded
 from agentlens_otel.evaluators.checks.pii import NoPii
 from agentlens_otel.evaluators.custom import evaluator
+from agentlens_otel.evaluators.judges.classify import LLMClassify
 from agentlens_otel.evaluators.judges.itemised import LLMChecklist, LLMCriteria
 from agentlens_otel.evaluators.judges.overall import (
     AnswerRelevance,
@@ -55,6 +56,7 @@ __all__ = [
     "JudgeBusyError",
     "JudgeSetupError",
     "LLMChecklist",
+    "LLMClassify",
     "LLMClient",
     "LLMCriteria",
     "LLMPanel",

@@ -58,6 +58,11 @@ class Evaluator(ABC):
         return True
 
     @property
+    def gives_verdicts(self) -> bool:
+        """False for one that is known to give only categories, and so has no pass rate."""
+        return True
+
+    @property
     @abstractmethod
     def version(self) -> str:
         """A short hash of everything that can change a verdict."""
@@ -67,6 +72,9 @@ class Evaluator(ABC):
 
     def stamped(self, result: EvalResult, run: Run, case: Case | None) -> EvalResult:
         """The result with this evaluator's name and version, and the ids of what it is about."""
+        if not (self.gives_verdicts or result.category):
+            # Nothing else in an error or a skip would tell a gate that no verdict is missing.
+            result = replace(result, details={**result.details, "unrated": True})
         return replace(
             result,
             evaluator=self.name,

@@ -14,6 +14,7 @@ from agentlens_otel.evaluators.guard import Guard
 from agentlens_otel.evaluators.inner_judges import InnerJudges
 from agentlens_otel.evaluators.llm.accounting import Account, Calls, accounting
 from agentlens_otel.model import OVER_BUDGET, Case, EvalResult, Run, Scope
+from agentlens_otel.model.categories import category_name
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.store.cache import JudgeCache
 
@@ -190,4 +191,4 @@ class EvaluatorSet:
 def _a_result(returned: object) -> EvalResult:
     if not isinstance(returned, EvalResult):
         raise TypeError(f"evaluate() must return an EvalResult, not {type(returned).__name__}")
-    return returned
+    return replace(returned, category=category_name(returned.category)) if returned.category else returned

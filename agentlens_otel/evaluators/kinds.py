@@ -8,6 +8,7 @@ from agentlens_otel.evaluators.checks.grounded_numbers import GroundedNumbers
 from agentlens_otel.evaluators.checks.outcome import HasAnswer, LastToolSucceeded
 from agentlens_otel.evaluators.checks.pii import NoPii
 from agentlens_otel.evaluators.definition import DefinedEvaluator
+from agentlens_otel.evaluators.judges.classify import LLMClassify
 from agentlens_otel.evaluators.judges.itemised import LLMChecklist, LLMCriteria
 from agentlens_otel.evaluators.judges.overall import LLMPassFail, LLMRubric, Preset
 from agentlens_otel.evaluators.judges.panel import LLMPanel
@@ -17,6 +18,6 @@ _OTHERS: list[type[DefinedEvaluator]] = [
     *(Contains, ExactMatch, JsonSchema, Regex, GroundedNumbers),
     *(HasAnswer, LastToolSucceeded, NoGivingUp, NoPii),
     *(CostBudget, LatencyBudget, MaxSteps, MaxRepeats, NoError, ToolSequence),
-    *(LLMChecklist, LLMCriteria, LLMPanel, LLMPassFail, LLMRubric),
+    *(LLMChecklist, LLMClassify, LLMCriteria, LLMPanel, LLMPassFail, LLMRubric),
 ]
 BUILT_IN: dict[str, type[DefinedEvaluator]] = {each.kind: each for each in _OTHERS} | PRESETS

@@ -20,6 +20,7 @@ from agentlens_otel.trust.intervals import Interval
 GAUGES = {
     "agentlens.pass_rate.judge": "Pass rate over 7 days, corrected for sampling only",
     "agentlens.pass_rate.corrected": "Pass rate over 7 days, corrected for sampling and for judge error",
+    "agentlens.category.share": "A category's share of what was classified in 7 days, corrected for sampling",
     "agentlens.report.judged": "Verdicts behind the rates",
     "agentlens.report.errors": "Judge errors left out of the rates",
     "agentlens.report.skipped_share": "Share of runs that the evaluator skipped",
@@ -102,7 +103,7 @@ def _readings(db: Database, config: Config, now: float) -> Iterator[_Reading]:
         busiest = sorted(report.services.items(), key=lambda item: -item[1].total_weight)
         for service, figures in busiest[: config.limits.label_values]:
             yield from _rates(labels | {"service": service}, figures, is_judge=version.is_judge)
-        if version.is_judge:
+        if version.is_judge and not report.overall.only_classifies:
             yield from _calibration(db, labels, version)
     for alarm in current_alarms(db):
         if (alarm.evaluator, alarm.version) in recent:
@@ -117,6 +118,8 @@ def _readings(db: Database, config: Config, now: float) -> Iterator[_Reading]:
 
 def _rates(labels: Labels, figures: Figures, *, is_judge: bool) -> Iterator[_Reading]:
     yield "pass_rate.judge", labels, figures.judge_rate
+    for category, share in figures.category_shares.items():
+        yield "category.share", labels | {"category": category}, share
     yield "report.judged", labels, figures.judged
     yield "report.errors", labels, figures.errors
     yield "report.skipped_share", labels, figures.skipped_share

@@ -62,7 +62,9 @@ class Recorder:
         alike: defaultdict[tuple[Slice, object], list[EvalResult]] = defaultdict(list)
         for part, result in results:
             is_plain = not (result.cost_usd or "criteria" in result.details or "error" in result.details)
-            likeness = (result.evaluator, result.passed, result.score) if is_plain else id(result)
+            likeness = (
+                (result.evaluator, result.passed, result.score, result.category) if is_plain else id(result)
+            )
             alike[part, likeness].append(result)
         for (part, _), equal in alike.items():
             sums.add(now, part, equal[0], 1, times=len(equal))

@@ -12,7 +12,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.evaluators.llm.endpoint import NO_MODEL
 from agentlens_otel.live.pipeline import Pipeline
-from agentlens_otel.model import OUTCOMES
+from agentlens_otel.model import USUAL_OUTCOMES
 from agentlens_otel.review.judges import applies_to_stored, attributes_caveat
 from agentlens_otel.store import sample
 from agentlens_otel.store.database import chunks
@@ -37,7 +37,9 @@ class Rejudged:
     passed_over: int
 
     def to_json(self) -> dict[str, object]:
-        counts: dict[str, int] = {outcome: self.outcomes[outcome] for outcome in OUTCOMES}
+        counts: dict[str, int] = {
+            outcome: self.outcomes[outcome] for outcome in USUAL_OUTCOMES
+        } | self.outcomes
         counts["passed_over"] = self.passed_over
         return {"evaluator": self.evaluator, "version": self.version, **counts, "last_error": self.last_error}
 

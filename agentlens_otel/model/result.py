@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal, Self
 
-Outcome = Literal["pass", "fail", "error", "skipped"]
+# "classified" is a category with no verdict.
+Outcome = Literal["pass", "fail", "error", "skipped", "classified"]
 Scope = Literal["run", "conversation"]
-OUTCOMES: tuple[Outcome, ...] = ("pass", "fail", "error", "skipped")
+# Those that any evaluator can give, and so are counted even when there are none.
+USUAL_OUTCOMES: tuple[Outcome, ...] = ("pass", "fail", "error", "skipped")
+OUTCOMES: tuple[Outcome, ...] = (*USUAL_OUTCOMES, "classified")
 
 # The types of the errors that mean that the run's turn never came.
 EXPIRED = "Expired"
@@ -113,7 +116,7 @@ class EvalResult:
     def outcome(self) -> Outcome:
         if self.passed is not None:
             return "pass" if self.passed else "fail"
-        return "error" if "error" in self.details else "skipped"
+        return "error" if "error" in self.details else "classified" if self.category else "skipped"
 
     @property
     def error(self) -> ResultError | None:

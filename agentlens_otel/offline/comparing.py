@@ -48,7 +48,8 @@ async def compare_sources(
     scored = [side if isinstance(side, Evaluation) else await batch.run(side) for side in (before, after)]
 
     pairing = pair_up(scored[0].cases, scored[1].cases)
-    names = {result.evaluator: result.scope for side in scored for result in side.results}
+    unrated = scored[0].unrated | scored[1].unrated
+    names = {r.evaluator: r.scope for side in scored for r in side.results if r.evaluator not in unrated}
     pairings = {"run": pairing}
     if "conversation" in names.values():
         pairings["conversation"] = pair_conversations(scored[0].conversations, scored[1].conversations)
@@ -63,6 +64,8 @@ async def compare_sources(
     notes = [note for side in scored for note in side.notes] + _pairing_notes(pairing)
     if idle := [name for name in names if name not in changes]:
         notes.append(f"Not compared, for want of verdicts: {', '.join(idle)}.")
+    if unrated:
+        notes.append(f"Not gated on, because categories have no pass rate: {', '.join(sorted(unrated))}.")
     notes += [f"pairwise had errors, such as: {v.reason}" for v in verdicts if v.outcome == "error"][:1]
     notes += undecided_notes(changes)
     notes += _uncalibrated(batch, scored[1], after, set(changes))

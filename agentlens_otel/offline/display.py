@@ -53,9 +53,9 @@ def evaluation_blocks(evaluation: Evaluation) -> Iterator[Block]:
     )
     yield Table(
         "Categories",
-        ["evaluator", "category", "count"],
+        ["evaluator", "category", "count", "share"],
         [
-            [_named(name, each["scope"]), category, count]
+            [_named(name, each["scope"]), category, count, f"{count / sum(each['categories'].values()):.1%}"]
             for name, each in summary["evaluators"].items()
             for category, count in each["categories"].items()
         ],
@@ -72,7 +72,10 @@ def evaluation_blocks(evaluation: Evaluation) -> Iterator[Block]:
     others = {"with an evaluator's error": summary["error"], "without a verdict": summary["skipped"]}
     crashes = f" ({count} where the agent crashed or timed out)" if (count := summary["agent_errors"]) else ""
     counts = [f"{summary['pass']} of {summary['cases']} cases passed", f"{summary['fail']} failed{crashes}"]
-    yield ", ".join([*counts, *(f"{count} {what}" for what, count in others.items() if count)]) + "."
+    if summary["evaluators"] and summary["evaluators"].keys() <= evaluation.unrated:
+        yield f"{summary['cases']} cases{crashes}. Categories neither pass nor fail."
+    else:
+        yield ", ".join([*counts, *(f"{count} {what}" for what, count in others.items() if count)]) + "."
     if any(each["scope"] == "conversation" for each in summary["evaluators"].values()):
         yield f"Conversations: {summary['conversations']}. The verdict on each counts towards its last case."
     yield from _spending(summary)

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any, Self
 
 from agentlens_otel.datasets import Example
-from agentlens_otel.model import OUTCOMES, Case, EvalResult, Outcome, Run
+from agentlens_otel.model import USUAL_OUTCOMES, Case, EvalResult, Outcome, Run
 
 _WORST_CASES = 10
 
@@ -80,6 +80,15 @@ class Evaluation:
     @property
     def results(self) -> list[EvalResult]:
         return [result for case in self.cases for result in case.results]
+
+    @property
+    def unrated(self) -> set[str]:
+        """The evaluators that give categories and no verdicts, and so have no pass rate to gate on."""
+        results = self.results
+        classifiers = {
+            each.evaluator for each in results if each.outcome == "classified" or each.details.get("unrated")
+        }
+        return classifiers - {each.evaluator for each in results if each.passed is not None}
 
     @property
     def passed(self) -> bool:
@@ -234,7 +243,7 @@ def _counts(outcomes: Iterable[Outcome]) -> dict[str, Any]:
     counts = Counter(outcomes)
     decided = counts["pass"] + counts["fail"]
     return {
-        **{outcome: counts[outcome] for outcome in OUTCOMES},
+        **{outcome: counts[outcome] for outcome in (*USUAL_OUTCOMES, *counts)},
         "pass_rate": counts["pass"] / decided if decided else None,
     }
 

@@ -18,8 +18,10 @@ def shortfalls(evaluation: Evaluation, fail_under: float | None) -> list[str]:
 
 def _too_low(evaluation: Evaluation, fail_under: float) -> Iterator[str]:
     judged = {"run": [[case] for case in evaluation.cases], "conversation": evaluation.conversations}
-    rated = False
+    rated, unrated = False, evaluation.unrated
     for name, scope in {result.evaluator: result.scope for result in evaluation.results}.items():
+        if name in unrated:
+            continue
         counts = Counter(_outcome(turns, name) for turns in judged[scope])
         failed, unit = counts["fail"] + counts["crashed"], UNITS[scope]
         decided = counts["pass"] + failed

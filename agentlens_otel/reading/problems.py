@@ -212,7 +212,11 @@ class _Share:
             + figures.failed.weight_squared
             + max(0, figures.gaps.unseen_weight_squared)
         )
-        runs = figures.judged + figures.errors + figures.skipped if is_error else total**2 / squares
+        runs = (
+            figures.judged + figures.classified.runs + figures.errors + figures.skipped
+            if is_error
+            else total**2 / squares
+        )
         rate, unknown = proportion(min(1.0, share) * runs, runs), 0 if is_error else figures.uncovered_share
         # Failures that are not sorted yet, and runs that nothing is known of, may all be this problem.
         return Interval(

@@ -12,7 +12,7 @@ from agentlens_otel.store.labels import Labels
 from agentlens_otel.store.marks import Mark, Marks
 from agentlens_otel.store.results import Results, RunKey, StoredRun
 
-_WORST_FIRST = ("fail", "error", "pass", "skipped")
+_WORST_FIRST = ("fail", "error", "pass", "classified", "skipped")
 
 
 def worst_first(result: EvalResult) -> tuple[int, bool]:

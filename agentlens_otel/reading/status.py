@@ -165,5 +165,5 @@ def _funnel(counts: Mapping[str, float]) -> list[FunnelStep]:
             "Runs sampled", total("runs.sampled", "runs.no_content", "runs.no_answer"), _BEFORE_SAMPLE, runs
         ),
         step("Runs fit to judge", total("runs.sampled"), _BEFORE_CONTENT, runs),
-        step("Verdicts from judges", total("pass", "fail"), _BEFORE_VERDICT),
+        step("Verdicts from judges", total("pass", "fail", "classified"), _BEFORE_VERDICT),
     ]

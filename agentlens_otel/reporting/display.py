@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from agentlens_otel.model.categories import FURTHER_CATEGORIES, MOST_CATEGORIES
 from agentlens_otel.reporting.alarms import REFERENCE_VERDICTS, Alarm
 from agentlens_otel.reporting.rates import Figures, Side
 from agentlens_otel.reporting.report import VersionReport
@@ -41,10 +42,13 @@ def alarm_text(alarm: Alarm) -> str:
 
 def show_report(reports: Sequence[VersionReport]) -> None:
     for report in reports:
-        if report.version.is_judge:
+        if report.version.is_judge and not report.overall.only_classifies:
             _show_judge(report)
             say()
-    if checks := [report for report in reports if not report.version.is_judge]:
+        if report.overall.category_shares:
+            _show_categories(report)
+            say()
+    if checks := [each for each in reports if not (each.version.is_judge or each.overall.only_classifies)]:
         _show_checks(checks)
 
 
@@ -85,6 +89,36 @@ def _show_judge(report: VersionReport) -> None:
         for side in report.sides:
             if change := _change(side):
                 say(f"{side.value}: {change}.")
+
+
+def _show_categories(report: VersionReport) -> None:
+    version, figures = report.version, report.overall
+    runs = sum(sums.runs for sums in figures.categories.values())
+    say(f"Categories of {version.evaluator}, version {version.version}", "bold")
+    say(f"Shares of {report.population}, from {runs:,} classified {version.scope}s.")
+    if figures.only_classifies:
+        notes = figures.coverage_notes
+        if figures.errors or figures.skipped:
+            notes.append(f"Left out: {figures.errors:,} with an error, {figures.skipped:,} skipped.")
+        for note in notes:
+            say(f"  {note}", "dim")
+    if FURTHER_CATEGORIES in figures.categories:
+        say(f"  {FURTHER_CATEGORIES} stands for all categories after the first {MOST_CATEGORIES}.", "dim")
+    say()
+    print_table(
+        ["category", f"{version.scope}s", "share (95% range)"],
+        [
+            [name, f"{figures.categories[name].runs:,}", rate_text(share)]
+            for name, share in figures.category_shares.items()
+        ],
+    )
+    if rows := [
+        [side.value or _NO_VALUE, name, f"{side.figures.categories[name].runs:,}", rate_text(share)]
+        for side in report.sides
+        for name, share in side.figures.category_shares.items()
+    ]:
+        say()
+        print_table([report.by or "", "category", f"{version.scope}s", "share (95% range)"], rows)
 
 
 def _cells(figures: Figures) -> list[str]:

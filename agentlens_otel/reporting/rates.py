@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from agentlens_otel.model import OUTCOMES
 from agentlens_otel.store import rates as stored
+from agentlens_otel.store.categories import CATEGORY
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import Window
@@ -46,6 +47,10 @@ class Figures:
 
     passed: rates.VerdictSums = field(default_factory=rates.VerdictSums)
     failed: rates.VerdictSums = field(default_factory=rates.VerdictSums)
+    # Those with a category and no verdict.
+    classified: rates.VerdictSums = field(default_factory=rates.VerdictSums)
+    # Those with a category, whether or not they have a verdict too.
+    categories: dict[str, rates.VerdictSums] = field(default_factory=dict)
     errors: int = 0
     skipped: int = 0
     skipped_weight: float = 0
@@ -59,6 +64,9 @@ class Figures:
     def add_sums(self, sums: stored.Sums) -> None:
         if sums.outcome in OUTCOMES:
             self._add_results(sums)
+        elif sums.outcome.startswith(CATEGORY):
+            own = self.categories.setdefault(sums.outcome.removeprefix(CATEGORY), rates.VerdictSums())
+            own.add_runs(sums.results, sums.weight, sums.weight_squared)
         else:
             self.gaps.add(sums)
 
@@ -85,11 +93,34 @@ class Figures:
             )
 
     def _of(self, verdict: str) -> rates.VerdictSums:
-        return self.passed if verdict == "pass" else self.failed
+        return self.passed if verdict == "pass" else self.failed if verdict == "fail" else self.classified
 
     @property
     def judged(self) -> int:
         return self.passed.runs + self.failed.runs
+
+    @property
+    def only_classifies(self) -> bool:
+        """Whether it gave categories and no verdicts, so that it has no pass rate."""
+        return self.classified.runs > 0 and not self.judged
+
+    @property
+    def category_shares(self) -> dict[str, Interval]:
+        """Of the runs that were given a category, the largest first."""
+        given = {name: sums for name, sums in self.categories.items() if sums.runs > 0}
+        total = sum(sums.weight for sums in given.values())
+        squares = sum(sums.weight_squared for sums in given.values()) + max(
+            0.0, self.gaps.unseen_weight_squared
+        )
+        return {
+            name: share
+            for name, sums in sorted(given.items(), key=lambda item: (-item[1].weight, item[0]))
+            if (
+                share := rates.widened(
+                    rates.weighted_share(sums.weight, total, squares), self.uncovered_share
+                )
+            )
+        }
 
     @property
     def labelled(self) -> int:
@@ -106,8 +137,8 @@ class Figures:
 
     @property
     def uncovered_share(self) -> float:
-        missing = self.gaps.weight
-        return missing / (missing + self.passed.weight + self.failed.weight) if missing else 0
+        missing, known = self.gaps.weight, self.passed.weight + self.failed.weight + self.classified.weight
+        return missing / (missing + known) if missing else 0
 
     @property
     def _verdicts(self) -> tuple[rates.VerdictSums, rates.VerdictSums]:
@@ -159,9 +190,10 @@ class Figures:
             "waiting": "still wait for the judge",
         }
         if found := [f"{runs[gap]:,} {cause}" for gap, cause in causes.items() if runs[gap] > 0]:
+            extreme = "in any category" if self.only_classifies else "all good or all bad"
             notes.append(
                 f"Nothing is known of {self.uncovered_share:.1%} of the runs, so the range allows for them "
-                f"being all good or all bad: {'; '.join(found)}."
+                f"being {extreme}: {'; '.join(found)}."
             )
         if self.left_out:
             notes.append(f"Its `when` left out {self.left_out:,} runs as they came in.")
@@ -170,6 +202,8 @@ class Figures:
     def to_json(self, *, is_judge: bool) -> dict[str, Any]:
         return {
             "judged": self.judged,
+            "classified": self.classified.runs,
+            "categories": {name: share.to_json() for name, share in self.category_shares.items()},
             "labelled": self.labelled,
             "judge_rate": interval_json(self.judge_rate),
             "corrected_rate": interval_json(self.corrected_rate),

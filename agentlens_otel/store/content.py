@@ -45,6 +45,7 @@ TABLES_WITHOUT_CONTENT = (
     "removed_until",
     # Our own names and messages
     "versions",
+    "categories",
     "running_judges",
     "notices",
     "migrations",

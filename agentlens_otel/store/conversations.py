@@ -206,7 +206,7 @@ class Conversations:
                 "SELECT 1 FROM kept_turns mine CROSS JOIN kept_conversations k CROSS JOIN results r"
                 " WHERE mine.trace_id = ? AND mine.span_id = ? AND k.conversation = mine.conversation"
                 " AND r.trace_id = k.trace_id AND r.span_id = k.span_id AND r.evaluator = ? AND r.version = ?"
-                " AND r.outcome || '' IN ('pass', 'fail') LIMIT 1",
+                " AND r.outcome || '' IN ('pass', 'fail', 'classified') LIMIT 1",
                 [*last, evaluator, version],
             )
         )

@@ -3,15 +3,31 @@
 import json
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 from agentlens_otel.model import Scope
+from agentlens_otel.model.categories import FURTHER_CATEGORIES
+from agentlens_otel.store.categories import CATEGORY
 from agentlens_otel.store.database import Database, Row, marks
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import HOUR, Window
 from agentlens_otel.trust.rates import VerdictSums
 
 _SLICE = "service, agent, dimensions"
+_OWN_CATEGORY = (
+    "coalesce((SELECT c.category FROM categories c WHERE c.evaluator = r.evaluator AND c.version = r.version"
+    f" AND c.category = r.category), '{FURTHER_CATEGORIES}')"
+)
+_IS_CLASSIFIER = "(v.evaluator, v.version) IN (SELECT evaluator, version FROM categories)"
+# What `hourly.outcome` would be for a result `r` of the version `v`, and for which results.
+_COUNTED_UNDER = (
+    ("outcome", ""),
+    (
+        f"'{CATEGORY}' || {_OWN_CATEGORY}",
+        f" AND {_IS_CLASSIFIER} AND r.category <> '' AND outcome <> 'error'",
+    ),
+)
 
 
 class Version(NamedTuple):
@@ -88,21 +104,21 @@ def sums(db: Database, window: Window, period_hours: int | None) -> Iterator[tup
     rows = db.query(
         f"SELECT evaluator, version, {_SLICE}, outcome, min(hour), sum(results), sum(weight),"
         " sum(weight_squared), sum(weighted_score), sum(cost_usd) FROM hourly WHERE hour >= ? AND hour < ?"
-        " AND (hour >= ? AND hour < ? OR outcome NOT IN ('pass', 'fail', 'error', 'skipped')"
+        " AND (hour >= ? AND hour < ? OR outcome IN ('left_out', 'no_chance', 'unreached', 'thinned')"
         " OR (evaluator, version) IN (SELECT evaluator, version FROM versions WHERE is_judge = 0))"
         f" GROUP BY evaluator, version, {_SLICE}, outcome{period}",
         [*window.hours_touched, *window.whole_hours],
     )
     rows += _waiting(db, window)
-    for edge in window.edges:
+    for edge, (outcome, condition) in product(window.edges, _COUNTED_UNDER):
         in_edge, bounds = edge.sql("r.at")
         rows += db.query(
-            f"SELECT r.evaluator, r.version, {_SLICE}, outcome, {edge.hours_touched[0]}, count(*),"
+            f"SELECT r.evaluator, r.version, {_SLICE}, {outcome}, {edge.hours_touched[0]}, count(*),"
             " sum(1 / probability), sum(1 / (probability * probability)),"
             " sum(coalesce(score, 0) / probability), sum(coalesce(cost_usd, 0))"
             " FROM versions v CROSS JOIN results r WHERE v.is_judge = 1 AND r.evaluator = v.evaluator"
-            f" AND r.version = v.version AND {in_edge} AND probability IS NOT NULL"
-            f" GROUP BY r.evaluator, r.version, {_SLICE}, outcome",
+            f" AND r.version = v.version AND {in_edge} AND probability IS NOT NULL{condition}"
+            " GROUP BY 1, 2, 3, 4, 5, 6",
             bounds,
         )
     for evaluator, version, service, agent, dimensions, outcome, hour, count, *totals in rows:

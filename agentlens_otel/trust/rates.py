@@ -61,6 +61,12 @@ def judge_rate(passed: VerdictSums, failed: VerdictSums) -> Interval | None:
     return normal_interval(share, *adjusted_share(share, _effective_runs(passed, failed)))
 
 
+def weighted_share(weight: float, total: float, total_squared: float) -> Interval:
+    """The share that `weight` is of all runs, given the sum of their weights and of the squares."""
+    share = min(1.0, weight / total)
+    return normal_interval(share, *adjusted_share(share, total**2 / total_squared))
+
+
 def corrected_rate(passed: VerdictSums, failed: VerdictSums) -> Interval | None:
     """The share of all runs that people would pass. None while a verdict has runs and no label."""
     if not passed.runs + failed.runs or any(sums.runs and not sums.labels for sums in (passed, failed)):

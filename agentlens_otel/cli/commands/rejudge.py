@@ -71,12 +71,13 @@ def command(
 
 
 def _show(done: Sequence[Rejudged]) -> None:
-    from agentlens_otel.model import OUTCOMES
+    from agentlens_otel.model import OUTCOMES, USUAL_OUTCOMES
     from agentlens_otel.terminal import print_table, say
 
+    outcomes = OUTCOMES if any(each.outcomes["classified"] for each in done) else USUAL_OUTCOMES
     print_table(
-        ["evaluator", "version", *OUTCOMES],
-        [[each.evaluator, each.version, *(each.outcomes[outcome] for outcome in OUTCOMES)] for each in done],
+        ["evaluator", "version", *outcomes],
+        [[each.evaluator, each.version, *(each.outcomes[outcome] for outcome in outcomes)] for each in done],
     )
     for each in done:
         if each.last_error:

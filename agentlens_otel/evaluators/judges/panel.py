@@ -11,6 +11,7 @@ from pydantic import Field
 from agentlens_otel.config import JudgeSettings
 from agentlens_otel.evaluators.concurrency import all_of
 from agentlens_otel.evaluators.definition import UNVERSIONED, Text
+from agentlens_otel.evaluators.judges.classify import LLMClassify
 from agentlens_otel.evaluators.judges.model_judge import (
     Criteria,
     ModelJudge,
@@ -52,6 +53,8 @@ class LLMPanel(RunJudge):
             object.__setattr__(self, "criteria", None)
         if not isinstance(self.judge, ModelJudge):
             raise self._refusal("judge: must be a judge that asks one model, such as llm_rubric or a preset")
+        if isinstance(self.judge, LLMClassify):
+            raise self._refusal("judge: a panel combines scores, and llm_classify gives a category")
         if not all(is_client(model) or (model and isinstance(model, str)) for model in self.models):
             raise self._refusal("models: each must be a model's name or a client")
         if self.when is None:

@@ -54,7 +54,7 @@ class ReplyForm:
     def offer(self) -> str:
         if isinstance(self.choices[0], int):
             return f"an integer from {self.choices[0]} to {self.choices[-1]}"
-        *most, last = (json.dumps(choice) for choice in self.choices)
+        *most, last = (json.dumps(choice, ensure_ascii=False) for choice in self.choices)
         return f"{', '.join(most)} or {last}"
 
     @property
@@ -131,7 +131,8 @@ class ReplyForm:
             spelled = _BOOLEANS.get(spelled, spelled)
         elif self.key == _STEP and spelled in ("none", "null"):
             spelled = "0"
-        return next((choice for choice in self.choices if str(choice) == spelled), None)
+        spellings = (str(given).strip().lower(), spelled)
+        return next((each for one in spellings for each in self.choices if str(each).lower() == one), None)
 
 
 PASS_FAIL = ReplyForm("verdict", ("pass", "fail"))
