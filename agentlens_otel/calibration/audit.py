@@ -97,7 +97,7 @@ class Auditor:
         ]
 
     def _subject(self, key: RunKey) -> Subject | None:
-        stored = Results(self._db).run(key)
+        stored = Results(self._db).stored_subject(key, self._judge.scope)
         return (
             Subject(stored.run, Labels(self._db).case(key)) if stored and not stored.run.unjudgeable else None
         )
@@ -108,7 +108,8 @@ class Auditor:
         fails, passes = ([key for key, passed, _ in shuffled if passed == side] for side in (False, True))
         keys = list(filter(None, chain(*zip_longest(fails, passes))))
         if not keys:
-            recent = filter(None, map(Results(self._db).run, latest_runs(self._db, _RECENT_RUNS)))
+            results, latest = Results(self._db), latest_runs(self._db, _RECENT_RUNS)
+            recent = filter(None, (results.stored_subject(key, self._judge.scope) for key in latest))
             keys = [stored.key for stored in recent if applies_to_stored(self._judge, stored)]
         subjects = list(islice(filter(None, map(self._subject, keys)), runs))
         if not subjects:

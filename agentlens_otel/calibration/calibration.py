@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from agentlens_otel.evaluators.scale import scale_of
+from agentlens_otel.calibration.wording import next_step, what_happened
+from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Label, Labels
@@ -20,29 +21,12 @@ from agentlens_otel.trust.agreement import (
     consensus,
     ordinal_agreement,
     pairwise_agreement,
+    with_outcomes,
 )
 from agentlens_otel.trust.intervals import EPSILON
 
-FIGURE_NAMES = {
-    "accuracy": "accuracy",
-    "kappa": "Cohen's kappa",
-    "false_pass_rate": "false passes",
-    "false_fail_rate": "false fails",
-    "consistency": "consistency",
-    "spearman": "Spearman",
-    "kendall": "Kendall's tau-b",
-    "exact": "exact",
-    "within_one": "within one",
-    "mae": "mean absolute error",
-    "bias": "bias",
-}
 # The share of labelled runs on which the judge may fail, as in the CI gate.
 _MOST_ERRORS = 0.05
-_SHARES = {"accuracy", "false_pass_rate", "false_fail_rate", "consistency", "exact", "within_one"}
-
-
-def figure_text(name: str, value: float) -> str:
-    return f"{value:.1%}" if name in _SHARES else f"{value:.3f}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +38,8 @@ class Pair:
     judge: Sequence[Any]
     reason: str | None = None
     key: RunKey | None = None
+    # For scores: each person's pass or fail, and the judge's. Someone may have given that and no score.
+    outcomes: tuple[Sequence[str], str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,10 +63,14 @@ class Calibration:
     left_out: Mapping[str, int] = field(default_factory=dict)
     # Why the judge failed on each labelled run that it was asked about just now.
     errors: Sequence[str] = ()
+    # What was labelled, as sentences call it.
+    unit: str = "run"
+    # Whether the labels were given under other criteria, and nobody has said that they still hold.
+    is_borrowed: bool = False
 
     @property
     def ready(self) -> bool:
-        return self.agreement.ready and not self._too_many_errors
+        return self.agreement.ready and not (self._too_many_errors or self.is_borrowed)
 
     @property
     def _too_many_errors(self) -> bool:
@@ -88,32 +78,40 @@ class Calibration:
 
     @property
     def verdict(self) -> str:
-        agreement = self.agreement
+        """What the labels come to, for someone who is no statistician."""
+        agreement, errors = self.agreement, len(self.errors)
+        found = what_happened(agreement, self.unit)
         if self._too_many_errors:
-            errors = len(self.errors)
             return (
                 f"Not ready to gate: the judge gave no verdict on {errors:,} of "
-                f"{agreement.n + errors:,} runs, such as: {self.errors[0]}"
+                f"{agreement.n + errors:,} {self.unit}s, such as: {self.errors[0]}"
             )
-        if not agreement.ready:
-            reasons = (
-                [agreement.problem] if agreement.problem else map(self._against_bar, agreement.shortfalls)
-            )
-            return f"Not ready to gate: {'; '.join(reasons)}."
-        verdict = f"Ready to gate: {'; '.join(map(self._against_bar, agreement.bars))}."
-        if doubted := ", ".join(FIGURE_NAMES[name] for name in agreement.doubts):
-            verdict += f" With only {agreement.n} labels these may still be too low: {doubted}. Label more."
-        return verdict
+        if self.is_borrowed:
+            return f"{found} Not ready to gate: those labels were given under other criteria."
+        if agreement.too_few:
+            return f"{found} That is too few to tell whether it can be trusted."
+        if agreement.ready:
+            return f"{found} Ready to gate: it agrees well enough to block a release on."
+        return (
+            f"{found} Not ready to gate: "
+            f"{agreement.problem or 'it is wrong too often to block a release on'}."
+        )
 
-    def _against_bar(self, name: str) -> str:
-        figure, bar = self.agreement.figures[name], figure_text(name, self.agreement.bars[name])
-        value = figure_text(name, figure.estimate) if figure else "unknown"
-        return f"{FIGURE_NAMES[name]} is {value} (needs {bar})"
+    @property
+    def next_step(self) -> str:
+        if self._too_many_errors:
+            return "Mend that, and score them again."
+        return (
+            "Carry them over if they still hold, or label afresh."
+            if self.is_borrowed
+            else next_step(self.agreement)
+        )
 
     def to_json(self) -> dict[str, Any]:
         return self.agreement.to_json() | {
             "ready": self.ready,
             "verdict": self.verdict,
+            "next_step": self.next_step,
             "between_people": self.between_people and self.between_people.to_json(),
             "left_out": dict(self.left_out),
             "disagreements": [asdict(each) for each in self.disagreements],
@@ -128,75 +126,117 @@ class Calibrated:
     evaluator: str | None = None
     version: str | None = None
     earlier: Mapping[str, Calibration] = field(default_factory=dict)
+    # How many runs have a label only under other criteria.
+    to_carry_over: int = 0
 
     def to_json(self) -> dict[str, Any]:
         earlier = [{"version": version} | each.agreement.to_json() for version, each in self.earlier.items()]
-        judge = {"evaluator": self.evaluator, "version": self.version, "earlier": earlier}
+        judge = {
+            "evaluator": self.evaluator,
+            "version": self.version,
+            "earlier": earlier,
+            "to_carry_over": self.to_carry_over,
+        }
         return self.calibration.to_json() | (judge if self.evaluator else {})
 
 
 def calibrate(
     kind: Kind, pairs: Sequence[Pair], *, top: float = 5, left_out: Mapping[str, int] | None = None
 ) -> Calibration:
-    """`top` is the end of the scale, for scores."""
-
-    def agreement(human: Sequence[Any], judge: Sequence[Sequence[Any]]) -> Agreement:
-        if kind == "pairwise":
-            return pairwise_agreement(human, judge)
-        verdicts = [verdict for (verdict,) in judge]
-        return (
-            binary_agreement(human, verdicts) if kind == "binary" else ordinal_agreement(human, verdicts, top)
-        )
-
-    human = [statistics.fmean(p.people) if kind == "ordinal" else consensus(p.people) for p in pairs]
-    twice = [pair.people for pair in pairs if len(pair.people) > 1]
+    """`top` is the end of the scale, for scores. Scores without outcomes pass at the usual mark."""
+    if kind == "ordinal":
+        pairs = [
+            pair if pair.outcomes else _with_usual_outcomes(pair, Scale.up_to(int(top))) for pair in pairs
+        ]
+    twice = list(filter(None, map(_between_people, pairs)))
     return Calibration(
-        agreement(human, [pair.judge for pair in pairs]),
-        agreement([people[0] for people in twice], [people[1:2] for people in twice]) if twice else None,
-        _disagreements(kind, pairs, human),
+        _agreement(kind, pairs, top),
+        _agreement(kind, twice, top) if twice else None,
+        _disagreements(kind, pairs),
         {reason: count for reason, count in (left_out or {}).items() if count},
     )
 
 
-def _disagreements(kind: Kind, pairs: Sequence[Pair], human: Sequence[Any]) -> list[Disagreement]:
+def _with_usual_outcomes(pair: Pair, scale: Scale) -> Pair:
+    *people, judge = ("pass" if scale.passes(grade) else "fail" for grade in (*pair.people, *pair.judge))
+    return replace(pair, outcomes=(people, judge))
+
+
+def _between_people(pair: Pair) -> Pair | None:
+    """The first person, with the second in the judge's place."""
+    said = pair.outcomes[0] if pair.outcomes else pair.people
+    if len(said) < 2:
+        return None
+    first = pair.people[:1] if len(pair.people) > 1 else []
+    return Pair(pair.id, first, pair.people[1:2], outcomes=(said[:1], said[1]) if pair.outcomes else None)
+
+
+def _agreement(kind: Kind, pairs: Sequence[Pair], top: float) -> Agreement:
+    if kind == "pairwise":
+        return pairwise_agreement([consensus(p.people) for p in pairs], [p.judge for p in pairs])
+    outcomes = [p.outcomes or (p.people, p.judge[0]) for p in pairs]
+    binary = binary_agreement([consensus(people) for people, _ in outcomes], [judge for _, judge in outcomes])
+    graded = [pair for pair in pairs if pair.people] if kind == "ordinal" else []
+    if not graded:
+        return binary
+    human = [statistics.fmean(pair.people) for pair in graded]
+    return with_outcomes(ordinal_agreement(human, [pair.judge[0] for pair in graded], top), binary)
+
+
+def _disagreements(kind: Kind, pairs: Sequence[Pair]) -> list[Disagreement]:
     ranked = []
-    for pair, label in zip(pairs, human, strict=True):
-        verdict = combined_choice(pair.judge) if kind == "pairwise" else pair.judge[0]
-        gap = (
-            abs(verdict - label)
-            if kind == "ordinal"
-            else (verdict != label) * (2 if verdict == "pass" else 1)
+    for pair in pairs:
+        people, verdict = pair.outcomes or (
+            pair.people,
+            combined_choice(pair.judge) if kind == "pairwise" else pair.judge[0],
         )
-        if gap >= 1 - EPSILON:
-            ranked.append((gap, Disagreement(pair.id, label, verdict, pair.reason, *pair.key or ())))
-    return [each for _, each in sorted(ranked, key=lambda item: -item[0])]
+        label, points = consensus(people), 0.0
+        rank = (verdict != label) * (2 if verdict == "pass" else 1)
+        if kind == "ordinal" and pair.people:
+            label, verdict = statistics.fmean(pair.people), pair.judge[0]
+            points = abs(verdict - label)
+        if rank or points >= 1 - EPSILON:
+            ranked.append(
+                (
+                    (-max(points, 1), -rank),
+                    Disagreement(pair.id, label, verdict, pair.reason, *pair.key or ()),
+                )
+            )
+    return [each for _, each in sorted(ranked, key=lambda item: item[0])]
 
 
 def calibration_of(db: Database, evaluator: str, version: str) -> Calibration | None:
-    """Against every stored label of this evaluator. None if the version has judged no labelled run."""
+    """Against the labels under its rubric that it was not tuned on. None if it has judged none of
+    their runs.
+    """
     labels = Labels(db)
-    return calibrate_verdicts(labels.by_run(evaluator), labels.verdicts(evaluator).get(version, {}))
+    verdicts, tuned = labels.verdicts(evaluator).get(version, {}), labels.tuned_on(evaluator, version)
+    return calibrate_verdicts(labels.fair_test(evaluator, version), verdicts, tuned_on=len(tuned))
 
 
 def calibrate_verdicts(
-    labels: Mapping[RunKey, Sequence[Label]], verdicts: Mapping[RunKey, EvalResult]
+    labels: Mapping[RunKey, Sequence[Label]], verdicts: Mapping[RunKey, EvalResult], *, tuned_on: int = 0
 ) -> Calibration | None:
-    """By score where the judge and every person gave one on the same scale, else by pass and fail."""
+    """By pass and fail, and also by the grades that people gave on the judge's scale."""
     scored = [(key, people, verdicts[key]) for key, people in labels.items() if key in verdicts]
     if not scored:
         return None
     tops = {scale.top if (scale := scale_of(verdict)) else None for *_, verdict in scored}
-    tops |= {label.scale for _, people, _ in scored for label in people}
     top = tops.pop() if len(tops) == 1 else None
     pairs = [
         Pair(
             verdict.case_id or key[0],
-            [label.grade if top else label.outcome for label in people],
-            [float(verdict.details["raw_score"]) if top else verdict.outcome],
+            [label.grade for label in people if top and label.scale == top],
+            [float(verdict.details["raw_score"])] if top else [],
             verdict.reason,
             key,
+            ([label.outcome for label in people], verdict.outcome),
         )
         for key, people, verdict in scored
     ]
-    left_out = {"not scored by this version": len(labels) - len(scored)}
-    return calibrate("ordinal" if top else "binary", pairs, top=top or 0, left_out=left_out)
+    left_out = {
+        "not scored by this version": len(labels) - len(scored),
+        "that this version was tuned on": tuned_on,
+    }
+    calibration = calibrate("ordinal" if top else "binary", pairs, top=top or 0, left_out=left_out)
+    return replace(calibration, unit=scored[0][2].scope)

@@ -17,16 +17,18 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.evaluators.concurrency import map_bounded
 from agentlens_otel.evaluators.scale import Scale, scale_of
-from agentlens_otel.model import Case, EvalResult
+from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.batch import keep_offline_run, keep_outside_rates
 from agentlens_otel.review.judges import judges_by_name, stored_judge
 from agentlens_otel.review.label_text import ParsedLabel, read_label
+from agentlens_otel.review.rubrics import carry_over_offer
 from agentlens_otel.sheets import parse_number
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.labels import Label, Labels
+from agentlens_otel.store.labels import Label, Labels, LabelsByRun
 from agentlens_otel.store.rates import versions
 from agentlens_otel.store.results import Results, RunKey, StoredRun
+from agentlens_otel.text import storable
 from agentlens_otel.trust.agreement import consensus
 
 _DATASET_LABELLER = "(dataset)"
@@ -46,14 +48,33 @@ class Member:
         return Subject(self.stored.run, self.case)
 
 
-def stored_set(db: Database, evaluator: str, version: str | None) -> list[Member]:
+def stored_set(
+    db: Database, evaluator: str, version: str, labelled: LabelsByRun | None = None
+) -> list[Member]:
+    """With the verdicts of `version`. The labels default to those under its rubric."""
     labels, results = Labels(db), Results(db)
-    verdicts = labels.verdicts(evaluator).get(version or "", {})
+    verdicts = labels.verdicts(evaluator).get(version, {})
+    scope = next((each.scope for each in versions(db) if each[:2] == (evaluator, version)), "run")
     return [
         Member(stored, labels.case(key), people, verdicts.get(key))
-        for key, people in labels.by_run(evaluator).items()
-        if (stored := results.run(key))
+        for key, people in (labels.by_run(evaluator, version) if labelled is None else labelled).items()
+        if (stored := results.stored_subject(key, scope))
     ]
+
+
+def labels_to_test_on(db: Database, evaluator: str, version: str) -> LabelsByRun:
+    """Those that can measure the version or, while it has none, those given under other criteria."""
+    labels = Labels(db)
+    if labels.by_run(evaluator, version):
+        found = labels.fair_test(evaluator, version)
+    elif not (found := labels.under_other_rubrics(evaluator, version)):
+        raise InputError(f"{evaluator} has no labels yet; draw runs to label with `review export`")
+    tuned = labels.tuned_on(evaluator, version)
+    if found.keys() <= tuned:
+        raise InputError(
+            f"version {version} of {evaluator} was tuned on all its labels; draw more with `review export`"
+        )
+    return {key: people for key, people in found.items() if key not in tuned}
 
 
 def stored_calibration(db: Database, config: Config, name: str | None, version: str | None) -> Calibrated:
@@ -63,30 +84,38 @@ def stored_calibration(db: Database, config: Config, name: str | None, version: 
     version = (
         configured.version if configured and configured.model_name and config.evaluators else stored.version
     )
-    if calibration := calibration_of(db, name, version):
-        return Calibrated(calibration, name, version)
-    _need_labels(db, name)
+    labels, calibration = Labels(db), calibration_of(db, name, version)
+    others = len(labels.under_other_rubrics(name, version))
+    if calibration is None:
+        verdicts = labels.verdicts(name).get(version, {})
+        borrowed = calibrate_verdicts(labels_to_test_on(db, name, version), verdicts)
+        calibration = borrowed and replace(borrowed, is_borrowed=True)
+    if calibration:
+        return Calibrated(calibration, name, version, to_carry_over=others)
     raise InputError(
         f"version {version} of {name} has scored no labelled run; "
         "add --rescore to score them, or name an earlier --version"
+        + (f". {carry_over_offer(name, version, others)}" if others else "")
     )
 
 
 def set_to_rescore(db: Database, judge: Judge, version: str | None) -> list[Member]:
     """With the verdicts of `version`, or else of the newest other version that has scored any."""
-    _need_labels(db, judge.name)
-    if version:
-        return stored_set(db, judge.name, stored_judge(db, judge.name, version).version)
-    others = Labels(db).verdicts(judge.name).keys() - {judge.version}
+    labels, results = Labels(db), Results(db)
+    labelled, verdicts = labels_to_test_on(db, judge.name, judge.version), labels.verdicts(judge.name)
     newest = (
-        each.version for each in versions(db) if each.evaluator == judge.name and each.version in others
+        each.version
+        for each in versions(db)
+        if each.evaluator == judge.name
+        and each.version != judge.version
+        and labelled.keys() & verdicts.get(each.version, {})
     )
-    return stored_set(db, judge.name, next(newest, None))
-
-
-def _need_labels(db: Database, evaluator: str) -> None:
-    if not Labels(db).by_run(evaluator):
-        raise InputError(f"{evaluator} has no labels yet; draw runs to label with `review export`")
+    earlier = verdicts.get(stored_judge(db, judge.name, version).version if version else next(newest, ""), {})
+    return [
+        Member(stored, labels.case(key), people, earlier.get(key))
+        for key, people in labelled.items()
+        if (stored := results.stored_subject(key, judge.scope))
+    ]
 
 
 def save_set(path: str | os.PathLike[str], members: Sequence[Member]) -> None:
@@ -98,6 +127,8 @@ def _example(member: Member) -> Example:
     if len(scales := {label.scale for label in member.labels}) == 1 and None not in scales:
         grades = [label.grade or 0 for label in member.labels]
         columns |= {"human_score": statistics.fmean(grades), "human_scale": scales.pop()}
+    if notes := [label.note for label in member.labels if label.note]:
+        columns["note"] = "\n".join(notes)
     if verdict := member.earlier:
         columns |= {"judge": verdict.outcome, "judge_version": verdict.version}
         if scale := scale_of(verdict):
@@ -120,21 +151,36 @@ def load_set(
                 human, earlier = _label_in(cells, "human", scale), _earlier(cells, evaluator, scale)
             except InputError as error:
                 raise InputError(f"{example.where}: {error}") from None
-            read.append((example, human, earlier))
+            read.append((example, human, earlier, cells.get("note") or None))
     if not read:
         raise InputError(f"{path}: the human column is empty")
     members, redactor = [], Redactor(config.redact)
     with db.transaction():
-        for example, (outcome, grade, top), earlier in read:
+        for example, (outcome, grade, top), earlier, note in read:
             run = example.run
-            stored = Results(db).run((run.trace_id or "", run.span_id or ""))
-            if stored is None or stored.run != run:
+            key = run.trace_id or "", run.span_id or ""
+            stored = Results(db).stored_subject(key, judge.scope)
+            if stored is None or _content(stored.run) != _content(run):
                 stored = keep_offline_run(db, config, run, example.case, now)
-            label = Label(*stored.key, evaluator, "", _DATASET_LABELLER, outcome, grade, top, "hand")
+            label = Label(
+                *stored.key,
+                evaluator,
+                judge.version,
+                _DATASET_LABELLER,
+                outcome,
+                grade,
+                top,
+                "hand",
+                note and storable(note),
+            )
             # The file's case, not the store's: someone may have added or changed the expected answer.
             _, case = redactor.run_and_case(run, example.case)
             members.append(Member(stored, case, [label], earlier))
     return members
+
+
+def _content(run: Run) -> tuple[object, ...]:
+    return run.system, [*run.history], run.input, [*run.context], [*run.tools], run.output
 
 
 def _label_in(cells: Mapping[str, str], column: str, scale: Scale | None) -> ParsedLabel:
@@ -162,8 +208,11 @@ def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Confi
     scored = [
         (member, result) for member, result in zip(members, results, strict=True) if result.passed is not None
     ]
-    labels = {member.stored.key: member.labels for member in members}
-    new = calibrate_verdicts(labels, {member.stored.key: result for member, result in scored})
+    tuned = Labels(db).tuned_on(judge.name, judge.version)
+    labels = {member.stored.key: member.labels for member in members if member.stored.key not in tuned}
+    new = calibrate_verdicts(
+        labels, {member.stored.key: result for member, result in scored}, tuned_on=len(tuned)
+    )
     if new is None:
         raise InputError(f"{judge.name} gave no verdict on any labelled run: {results[0].reason}")
     new = replace(new, errors=[result.reason or "" for result in results if result.outcome == "error"])
@@ -173,18 +222,24 @@ def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Confi
         if member.earlier and member.earlier.version != judge.version:
             earlier.setdefault(member.earlier.version, {})[member.stored.key] = member.earlier
     old = {version: calibrate_verdicts(labels, verdicts) for version, verdicts in earlier.items()}
+    others = len(Labels(db).under_other_rubrics(judge.name, judge.version))
     return Calibrated(
-        new, judge.name, judge.version, {version: each for version, each in old.items() if each}
+        new, judge.name, judge.version, {version: each for version, each in old.items() if each}, others
     )
 
 
 def _store(db: Database, judge: Judge, scored: Sequence[tuple[Member, EvalResult]], now: float) -> None:
     labels = Labels(db)
     with db.transaction():
-        Results(db).add_version(judge.name, judge.version, is_judge=True, model=judge.model_name, now=now)
-        known = labels.by_run(judge.name)
+        Results(db).add_version(
+            judge.name, judge.version, is_judge=True, model=judge.model_name, now=now, scope=judge.scope
+        )
+        known = labels.by_run(judge.name, judge.version)
         for member, result in scored:
             keep_outside_rates(db, member.stored, result, now)
             # A dataset that was saved from this store repeats labels that it already has.
-            if all(label.labeller == _DATASET_LABELLER for label in known.get(member.stored.key, ())):
-                labels.put(member.labels[0], now)
+            given = (*member.labels, *known.get(member.stored.key, ()))
+            if given[0].version == judge.version and all(
+                label.labeller == _DATASET_LABELLER for label in given
+            ):
+                labels.put(given[0], now)

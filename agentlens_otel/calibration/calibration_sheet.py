@@ -55,7 +55,7 @@ def calibrate_sheet(path: str | os.PathLike[str], top: int | None = None) -> Cal
     calibration = calibrate(kind, _merged(usable, pairs), top=top, left_out=left_out)
     if any(calibration.agreement.figures[name] is None for name in calibration.agreement.bars):
         raise InputError(f"{path}: {calibration.agreement.problem}")
-    return calibration
+    return replace(calibration, unit="pair" if kind == "pairwise" else "run")
 
 
 def _judge_columns(path: str | os.PathLike[str], columns: Sequence[str]) -> Sequence[str]:

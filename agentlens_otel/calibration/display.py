@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentlens_otel.calibration.calibration import FIGURE_NAMES, Calibrated, Calibration, figure_text
+from agentlens_otel.calibration.calibration import Calibrated, Calibration
+from agentlens_otel.calibration.wording import FIGURE_MEANINGS, FIGURE_NAMES, figure_text, requirement
+from agentlens_otel.review.rubrics import carry_over_offer
 from agentlens_otel.terminal import plain, print_json, print_table, say
 from agentlens_otel.text import one_line
 from agentlens_otel.trust.agreement import Agreement, spelled
@@ -16,6 +18,7 @@ from agentlens_otel.trust.agreement import Agreement, spelled
 if TYPE_CHECKING:
     from agentlens_otel.calibration.asking import Cost
     from agentlens_otel.calibration.audit import Audit
+    from agentlens_otel.model import Run
     from agentlens_otel.trust.bias import Finding
 
 _STATUS_STYLES = {"ok": "green", "flagged": "bold red", "unclear": "yellow", "unmeasured": "dim"}
@@ -28,13 +31,25 @@ _MEASURES = {
     "injection": "flipped",
     "drift": "changed",
 }
-_DISAGREEMENTS_SHOWN = 15
+DISAGREEMENTS_SHOWN = 15
 _KINDS = {"binary": "pass/fail labels", "ordinal": "scores", "pairwise": "pairwise choices"}
 
 
-def show_calibration(title: str, calibrated: Calibrated) -> None:
+def show_calibration(title: str, calibrated: Calibrated, runs: Mapping[tuple[str, str], Run]) -> None:
+    """`runs` has those of the disagreements, where they are stored."""
     calibration, before = calibrated.calibration, calibrated.earlier
     agreement = calibration.agreement
+    say(
+        calibration.verdict,
+        "bold green" if calibration.ready else "bold yellow" if agreement.too_few else "bold red",
+    )
+    say(f"Next: {calibration.next_step}")
+    if calibrated.to_carry_over:
+        say(
+            carry_over_offer(calibrated.evaluator or "", calibrated.version or "", calibrated.to_carry_over),
+            "yellow",
+        )
+    say()
     scale = f" on a scale of 1-{agreement.details['scale']:g}" if agreement.kind == "ordinal" else ""
     say(f"{title}: {agreement.n:,} {_KINDS[agreement.kind]}{scale}", "bold")
     for reason, count in calibration.left_out.items():
@@ -50,18 +65,19 @@ def show_calibration(title: str, calibrated: Calibrated) -> None:
             [
                 FIGURE_NAMES[name],
                 *(_figure(name, column) for column in columns.values()),
-                figure_text(name, agreement.bars[name]) if name in agreement.bars else "",
+                requirement(name, agreement),
             ]
             for name in agreement.figures
         ],
     )
-    if agreement.kind == "binary":
+    say("In brackets is the range that the figure very likely lies in.", "dim")
+    for name in agreement.figures:
+        say(f"{FIGURE_NAMES[name]}: {FIGURE_MEANINGS[name]}", "dim")
+    if "confusion" in agreement.details:
         _show_confusion(**agreement.details["confusion"])
-    elif agreement.kind == "ordinal":
+    if "scale_use" in agreement.details:
         _show_scale_use(**agreement.details["scale_use"])
-    _show_disagreements(calibration)
-    say()
-    say(calibration.verdict, "bold green" if calibration.ready else "bold red")
+    _show_disagreements(calibration, runs)
 
 
 def _figure(name: str, agreement: Agreement) -> str:
@@ -92,27 +108,38 @@ def _show_scale_use(human: Mapping[str, int], judge: Mapping[str, int]) -> None:
     )
 
 
-def _show_disagreements(calibration: Calibration) -> None:
+def _exchange(run: Run | None) -> list[str]:
+    return [one_line(text or "", 120) for text in ((run.input, run.output) if run else ("", ""))]
+
+
+def _show_disagreements(calibration: Calibration, runs: Mapping[tuple[str, str], Run]) -> None:
     found = calibration.disagreements
     if not found:
         return
     reasons = any(each.reason for each in found)
     say()
     print_table(
-        ["id", "human", "judge", *(["the judge's reasoning"] if reasons else [])],
+        [
+            "id",
+            "human",
+            "judge",
+            *(["request", "answer"] if runs else []),
+            *(["the judge's reasoning"] if reasons else []),
+        ],
         [
             [
                 one_line(each.id, 40),
                 spelled(each.human),
                 spelled(each.judge),
+                *(_exchange(runs.get((each.trace_id or "", each.span_id or ""))) if runs else []),
                 *([one_line(each.reason or "", 300)] if reasons else []),
             ]
-            for each in found[:_DISAGREEMENTS_SHOWN]
+            for each in found[:DISAGREEMENTS_SHOWN]
         ],
         f"Disagreements: {len(found):,}",
     )
-    if len(found) > _DISAGREEMENTS_SHOWN:
-        say(f"These are the worst {_DISAGREEMENTS_SHOWN}; --json lists all.", "dim")
+    if len(found) > DISAGREEMENTS_SHOWN:
+        say(f"These are the worst {DISAGREEMENTS_SHOWN}; --json lists all.", "dim")
 
 
 def agree_to_spend(what: str, cost: Cost, *, dry_run: bool, ask: bool, as_json: bool) -> bool:

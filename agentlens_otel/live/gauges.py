@@ -10,7 +10,7 @@ from agentlens_otel.reporting.alarms import current_alarms
 from agentlens_otel.reporting.rates import Figures
 from agentlens_otel.reporting.report import build_report
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.labels import Draws
+from agentlens_otel.store.draws import Draws
 from agentlens_otel.store.ledger import Ledger
 from agentlens_otel.store.rates import Version, versions
 from agentlens_otel.store.store import Store
@@ -136,6 +136,6 @@ def _calibration(db: Database, labels: Labels, version: Version) -> Iterator[_Re
     calibration = calibration_of(db, version.evaluator, version.version)
     yield "calibration.labels", labels, calibration.agreement.n if calibration else 0
     if calibration:
-        yield "calibration.ready", labels, calibration.agreement.ready
+        yield "calibration.ready", labels, calibration.ready
         for figure in ("kappa", "spearman"):
             yield f"calibration.{figure}", labels, calibration.agreement.figures.get(figure)

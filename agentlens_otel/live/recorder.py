@@ -14,6 +14,7 @@ from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.live.grouping import group_failures
 from agentlens_otel.live.policy import Policy
 from agentlens_otel.model import EvalResult
+from agentlens_otel.review.rubrics import record_rubrics
 from agentlens_otel.sampling.sampler import DECISIONS
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.jobs import Job
@@ -47,6 +48,7 @@ class Recorder:
             self._store.results.add_version(
                 each.name, each.version, is_judge=is_judge, model=model, now=now, scope=each.scope
             )
+            record_rubrics(self._store.db, [each])
 
     def keep_checks(self, stored: StoredRun, results: Sequence[EvalResult], now: float) -> None:
         """Store and export the checks of a kept run. `count_checks` counts those of every run."""

@@ -1,16 +1,20 @@
 """The review queue, as a labeller may see it."""
 
 import re
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from agentlens_otel.errors import InputError
+from agentlens_otel.evaluators.rubric import Rubric, grade_lines
 from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.review.queue import ReviewQueue
+from agentlens_otel.review.rubrics import stored_rubric
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.inbox import labels_of_run
+from agentlens_otel.store.labels import Label, Labels
 from agentlens_otel.store.rates import Version
 from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.windows import ALL_TIME, Window
 
 _CRITERIA = re.compile(r"^<criteria>\n(.*?)\n</criteria>$", re.DOTALL | re.MULTILINE)
 
@@ -24,7 +28,7 @@ class RunToLabel:
     case: Case | None
     # None where a label can only be pass or fail.
     scale: Scale | None
-    criteria: Sequence[str]
+    rubric: Rubric
     prompt: str | None
 
 
@@ -33,9 +37,10 @@ class LabelledRun:
     """One person's label beside the judge's verdict on the same run."""
 
     key: RunKey
-    outcome: str
-    grade: float | None
+    label: Label
     verdict: EvalResult
+    # How many runs this person has labelled, and so can undo.
+    count: int
 
 
 class ReviewReader:
@@ -44,24 +49,37 @@ class ReviewReader:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def count_waiting(self, judge: Version) -> int:
-        return self._queue(judge).count_waiting()
+    def count_waiting(self, judge: Version, window: Window = ALL_TIME, labeller: str = "") -> int:
+        return len(self._queue(judge).keys_waiting(window, labeller))
 
-    def next(self, judge: Version) -> RunToLabel | None:
+    def to_carry_over(self, judge: Version) -> int:
+        """How many runs have a label only under other criteria."""
+        return len(Labels(self._db).under_other_rubrics(*judge[:2]))
+
+    def to_label(self, judge: Version, key: RunKey) -> RunToLabel | None:
         queue = self._queue(judge)
-        if (item := queue.next()) is None:
+        if (item := queue.item(key)) is None:
             return None
-        verdict = queue.verdict(item.key)
-        # They come from the prompt, as an older version's criteria may be gone from the configuration.
-        criteria = list(dict.fromkeys(_CRITERIA.findall(verdict.prompt or "")))
-        return RunToLabel(item.key, item.run, item.case, scale_of(verdict), criteria, verdict.prompt)
+        verdict = queue.verdict(key)
+        rubric = stored_rubric(self._db, *judge[:2]) or _rubric_in(verdict)
+        return RunToLabel(key, item.run, item.case, scale_of(verdict), rubric, verdict.prompt)
 
-    def labelled(self, judge: Version, key: RunKey, labeller: str) -> LabelledRun | None:
-        """None unless this person has labelled the run."""
-        for label in labels_of_run(self._db, key):
-            if (label.evaluator, label.version, label.labeller) == (judge.evaluator, judge.version, labeller):
-                return LabelledRun(key, label.outcome, label.grade, self._queue(judge).verdict(key))
+    def last_labelled(self, judge: Version, labeller: str) -> LabelledRun | None:
+        """This person's latest label from the queue, of a run that this version has judged."""
+        labels = Labels(self._db).from_queue(*judge[:2], labeller)
+        for label in labels:
+            with suppress(InputError):
+                return LabelledRun(label[:2], label, self._queue(judge).verdict(label[:2]), len(labels))
         return None
 
     def _queue(self, judge: Version) -> ReviewQueue:
         return ReviewQueue(self._db, judge.evaluator, judge.version)
+
+
+def _rubric_in(verdict: EvalResult) -> Rubric:
+    """For a version that stored no rubric, what its prompt shows of one."""
+    prompt, scale = verdict.prompt or "", scale_of(verdict)
+    criteria = list(dict.fromkeys(_CRITERIA.findall(prompt)))
+    threshold = f"A grade of {scale.min_score:g} or more out of {scale.top} passes." if scale else ""
+    grades = grade_lines(prompt.rpartition("</criteria>")[2]) if scale and len(criteria) == 1 else []
+    return Rubric(verdict.version, criteria, threshold, grades)

@@ -1,14 +1,14 @@
 """Stored runs, with everything that is known about each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.feedback import Feedback, Feedbacks
-from agentlens_otel.store.inbox import RunLabel, has_runs, labels_of_run, runs_of_trace
-from agentlens_otel.store.labels import Labels
+from agentlens_otel.store.inbox import has_runs, runs_of_trace
+from agentlens_otel.store.labels import Label, Labels
 from agentlens_otel.store.marks import Mark, Marks
 from agentlens_otel.store.results import Results, RunKey, StoredRun
 
@@ -37,7 +37,7 @@ class RunDetails:
     expected: object
     # Failures come first, and within an outcome judges come before checks.
     results: Sequence[EvalResult]
-    labels: Sequence[RunLabel]
+    labels: Mapping[tuple[str, str], Sequence[Label]]
     # How many judges have yet to give their result.
     awaiting: int
     marks: set[Mark]
@@ -78,7 +78,10 @@ class RunReader:
             stored,
             case and case.expected,
             sorted(results, key=worst_first),
-            labels_of_run(db, key),
+            {
+                (each.evaluator, each.version): Labels(db).of_run(key, each.evaluator, each.version)
+                for each in results
+            },
             awaiting,
             Marks(db).of_run(key),
             Feedbacks(db).of_run(key),

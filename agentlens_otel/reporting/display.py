@@ -129,6 +129,12 @@ def _cells(figures: Figures) -> list[str]:
 def _headline(report: VersionReport) -> str:
     figures = report.overall
     basis = f"of {report.population}, from {figures.judged:,} judged {report.version.scope}s"
+    if figures.corrected_rate and (part := figures.labelled_part):
+        return (
+            f"Judge's pass rate {rate_text(figures.judge_rate)} {basis}. True pass rate "
+            f"{rate_text(figures.corrected_rate)} of the {part.judged:,} that {figures.labelled:,} "
+            f"labels speak for."
+        )
     if figures.corrected_rate:
         return f"True pass rate {rate_text(figures.corrected_rate)} {basis} and {figures.labelled:,} labels."
     if figures.judge_rate:
@@ -141,7 +147,7 @@ def _headline(report: VersionReport) -> str:
 def _notes(report: VersionReport) -> list[str]:
     figures = report.overall
     notes = [f"{warning[0].upper()}{warning[1:]}." for warning in figures.label_warnings]
-    notes += figures.coverage_notes
+    notes += filter(None, [figures.label_reach, *figures.coverage_notes])
     if more := figures.labels_to_halve:
         notes.append(f"About {more:,} more labels would halve the interval.")
     elif figures.corrected_rate and not figures.uncovered_share:

@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +18,7 @@ from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import Window
 from agentlens_otel.trust import rates
 from agentlens_otel.trust.agreement import consensus
+from agentlens_otel.trust.drawing import labelled_periods
 from agentlens_otel.trust.intervals import Interval, difference
 
 Group = TypeVar("Group", bound=Hashable)
@@ -60,6 +62,11 @@ class Figures:
     hand_picked: int = 0
     first_hour: int | None = None
     gaps: Gaps = field(default_factory=Gaps)
+    # The runs that had a chance to be labelled, where those are not all of them.
+    labelled_part: Figures | None = None
+    # Before the first of these times, and after the second, no run had that chance.
+    corrected_since: float | None = None
+    corrected_until: float | None = None
 
     def add_sums(self, sums: stored.Sums) -> None:
         if sums.outcome in OUTCOMES:
@@ -151,12 +158,35 @@ class Figures:
         return rates.widened(rates.judge_rate(*self._verdicts), self.uncovered_share)
 
     @property
+    def _corrected_verdicts(self) -> tuple[rates.VerdictSums, rates.VerdictSums]:
+        passed, failed = (self.labelled_part or self)._verdicts
+        return passed.with_labels_of(self.passed), failed.with_labels_of(self.failed)
+
+    @property
     def corrected_rate(self) -> Interval | None:
-        return rates.widened(rates.corrected_rate(*self._verdicts), self.uncovered_share)
+        """Of the runs that had a chance to be labelled. `label_reach` says which those are."""
+        uncovered_share = (self.labelled_part or self).uncovered_share
+        return rates.widened(rates.corrected_rate(*self._corrected_verdicts), uncovered_share)
+
+    @property
+    def label_reach(self) -> str:
+        """A sentence on which runs the corrected rate is about, if those are not all of them."""
+        if not (self.labelled_part and self.corrected_rate):
+            return ""
+        times = {"from": self.corrected_since, "up to": self.corrected_until}
+        bounds = [
+            f"{word} {datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC" for word, at in times.items() if at
+        ]
+        return (
+            f"The corrected rate is only of the time that labels were drawn "
+            f"from{', ' if bounds else ''}{' '.join(bounds)}. "
+            f"It leaves out {self.judged - self.labelled_part.judged:,} of the {self.judged:,} judged; "
+            "label some of those to bring them in."
+        )
 
     @property
     def labels_to_halve(self) -> int | None:
-        return rates.labels_to_halve(*self._verdicts) if self.uncovered_share < 0.01 else None
+        return rates.labels_to_halve(*self._corrected_verdicts) if self.uncovered_share < 0.01 else None
 
     @property
     def mean_score(self) -> float | None:
@@ -172,7 +202,7 @@ class Figures:
         if self.judged and not self.labelled:
             return ["no drawn labels yet, so the rate is uncorrected for judge error"]
         warnings = []
-        for verb, sums in (("passed", self.passed), ("failed", self.failed)):
+        for verb, sums in zip(("passed", "failed"), self._corrected_verdicts, strict=True):
             if sums.runs and not sums.labels:
                 warnings.append(f"the corrected rate needs labels on runs that the judge {verb}")
             elif sums.runs and sums.effective_labels < rates.FEW_LABELS - 0.05:
@@ -207,6 +237,9 @@ class Figures:
             "labelled": self.labelled,
             "judge_rate": interval_json(self.judge_rate),
             "corrected_rate": interval_json(self.corrected_rate),
+            "corrected_since": iso_time(self.corrected_since),
+            "corrected_until": iso_time(self.corrected_until),
+            "corrected_runs": (self.labelled_part or self).judged if self.corrected_rate else 0,
             "mean_score": self.mean_score,
             "hand_picked": self.hand_picked,
             "errors": self.errors,
@@ -219,6 +252,10 @@ class Figures:
             "labels_to_halve": self.labels_to_halve,
             "warnings": self.label_warnings if is_judge else [],
         }
+
+
+def iso_time(at: float | None) -> str | None:
+    return None if at is None else datetime.fromtimestamp(at, UTC).isoformat()
 
 
 def interval_json(interval: Interval | None) -> dict[str, float] | None:
@@ -241,11 +278,64 @@ def read_figures(
     for version, sums in stored.sums(db, window, period_hours):
         for group in groups(sums.slice, sums.first_hour):
             figures[version][group].add_sums(sums)
-    for version, label in stored.drawn_labels(db, window):
-        for group in groups(label.slice, label.hour):
-            figures[version][group].add_label(label)
     known = sorted(stored.versions(db), key=lambda version: not version.is_judge)
+    for each in known:
+        if each.is_judge and each[:2] in figures:
+            _add_labels(db, each[:2], window, groups, period_hours, figures[each[:2]])
     return {each: dict(figures[key]) for each in known if (key := (each.evaluator, each.version)) in figures}
+
+
+def _add_labels(
+    db: Database,
+    version: tuple[str, str],
+    window: Window,
+    groups: Callable[[Slice, int], Iterable[Group]],
+    period_hours: int | None,
+    figures: dict[Group, Figures],
+) -> None:
+    """Each period's labels are scaled to stand for that period's runs, and for no others."""
+    labels = stored.drawn_labels(db, version, window)
+    drawn = [label for label in labels if label.p_review]
+    periods = labelled_periods({label.period for label in drawn}, [label.at for label in drawn])
+    (since, until), parts = window.bounds, defaultdict[Group, Figures](Figures)
+    scaled = [label for label in labels if not label.p_review]
+
+    def verdict_sums(start: float, end: float) -> list[stored.Sums]:
+        start, end = max(since, start), min(until, end)
+        return stored.version_sums(db, version, Window(start, end), period_hours) if start < end else []
+
+    weights = []
+    for start, end in periods:
+        found = verdict_sums(start, end)
+        for sums in found:
+            for group in groups(sums.slice, sums.first_hour):
+                parts[group].add_sums(sums)
+        own = [label for label in drawn if start <= label.at < end]
+        runs = sum(sums.weight for sums in found if sums.outcome in ("pass", "fail"))
+        if own and runs:
+            share = sum(1 / (label.p_judged * (label.p_review or 1)) for label in own) / runs
+            weights += [(label, share) for label in own]
+    most = max((share for _, share in weights), default=1)
+    scaled += [label._replace(p_review=(label.p_review or 1) * (share / most)) for label, share in weights]
+    for label in scaled:
+        for group in groups(label.slice, label.hour):
+            figures[group].add_label(label)
+    partial = {
+        group for group, whole in figures.items() if whole.labelled and parts[group].judged < whole.judged
+    }
+    if not partial:
+        return
+
+    def with_verdicts(start: float, end: float) -> set[Group]:
+        judged = (sums for sums in verdict_sums(start, end) if sums.outcome in ("pass", "fail"))
+        return {group for sums in judged for group in groups(sums.slice, sums.first_hour)}
+
+    first, last = periods[0][0], periods[-1][1]
+    before, after = with_verdicts(since, first), with_verdicts(last, until)
+    for group in partial:
+        figures[group].labelled_part = parts[group]
+        figures[group].corrected_since = first if group in before else None
+        figures[group].corrected_until = last if group in after else None
 
 
 class Point(NamedTuple):

@@ -13,7 +13,8 @@ from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.labels import Draws, Labels
+from agentlens_otel.store.draws import Draws
+from agentlens_otel.store.labels import Labels
 from agentlens_otel.store.results import Kept, Results, RunKey, StoredRun
 from agentlens_otel.store.slices import slice_of
 from agentlens_otel.text import as_text
@@ -45,7 +46,9 @@ def keep_offline_run(db: Database, config: Config, run: Run, case: Case | None, 
 
 def keep_outside_rates(db: Database, stored: StoredRun, result: EvalResult, now: float) -> None:
     results = Results(db)
-    results.add_version(result.evaluator, result.version, is_judge=True, model=result.model, now=now)
+    results.add_version(
+        result.evaluator, result.version, is_judge=True, model=result.model, now=now, scope=result.scope
+    )
     results.add_result(stored, replace(result, probability=None), now)
 
 

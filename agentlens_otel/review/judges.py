@@ -8,6 +8,7 @@ from agentlens_otel.config import Config
 from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
+from agentlens_otel.review.rubrics import record_rubrics
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.rates import Version, latest_verdict_time, versions
@@ -45,14 +46,21 @@ def judges_by_name(config: Config, db: Database) -> dict[str, Judge]:
     return {each.name: each for each in build_evaluators(config, JudgeCache(db)) if isinstance(each, Judge)}
 
 
+def recorded_judges(config: Config, db: Database) -> dict[str, Judge]:
+    """The configuration's judges, once the store has their rubrics and so knows which labels are theirs."""
+    judges = judges_by_name(config, db)
+    record_rubrics(db, judges.values(), look_again=True)
+    return judges
+
+
 def configured_judges(config: Config, db: Database, name: str | None) -> list[Judge]:
     """The one that is named, or all."""
-    judges = judges_by_name(config, db)
+    judges = recorded_judges(config, db)
     return list(judges.values()) if judges and name is None else [configured_judge(config, db, name)]
 
 
 def configured_judge(config: Config, db: Database, name: str | None) -> Judge:
-    judges = judges_by_name(config, db)
+    judges = recorded_judges(config, db)
     return judges[choose(name, judges, "the configuration")]
 
 

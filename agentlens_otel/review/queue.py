@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from agentlens_otel.errors import InputError
@@ -11,11 +12,15 @@ from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.review.label_text import read_label
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.labels import Draws, Label, Labels
+from agentlens_otel.store.draws import Draws
+from agentlens_otel.store.labels import Label, Labels, outcomes_up_to_last_label
 from agentlens_otel.store.results import Results, RunKey
 from agentlens_otel.store.windows import ALL_TIME, Window
 from agentlens_otel.text import storable
-from agentlens_otel.trust.drawing import Candidate, draw, queue_place
+from agentlens_otel.trust.drawing import Candidate, draw, is_common, queue_place
+
+LONGEST_NOTE = 2000
+_LEAST_FRESH_SHARE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,34 +33,84 @@ class Item:
 
 
 class ReviewQueue:
+    """Draws a judge version's runs, hands them to people, and takes their labels."""
+
     def __init__(self, db: Database, evaluator: str, version: str) -> None:
         self.evaluator = evaluator
         self.version = version
+        self._db = db
         self._draws = Draws(db, evaluator, version)
         self._labels = Labels(db)
         self._results = Results(db)
 
     def draw(self, wanted: int, window: Window = ALL_TIME) -> None:
         """See that `wanted` of the window's judged runs wait for a label; all, if there are fewer."""
+        answered = self._draws.answered()
         candidates = [Candidate(*row) for row in self._draws.candidates(window)]
-        self.add(draw(candidates, wanted, self._draws.answered()))
+        fresh = self._fresh(candidates)
+        has_fresh = any(each.key not in answered for each in fresh)
+        self.add(draw(fresh if has_fresh else candidates, wanted, answered), window)
 
-    def add(self, chances: Mapping[RunKey, float]) -> None:
-        self._draws.add((key, chance, queue_place(key)) for key, chance in chances.items())
+    def _fresh(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+        """Less the runs that were labelled under other criteria, which the new ones may be written to fit.
 
-    def count_waiting(self) -> int:
-        return self._draws.count_waiting()
+        The earlier draws favoured some verdicts, so each run that is left stands in for those held back
+        that had the same earlier verdicts. Where too few are left to do so, none is held back.
+        """
+        seen = self._labels.under_other_rubrics(self.evaluator, self.version)
+        versions = sorted({label.version for people in seen.values() for label in people})
+        earlier = [outcomes_up_to_last_label(self._db, self.evaluator, each) for each in versions]
+        alike: dict[tuple[str | None, ...], list[Candidate]] = {}
+        for each in candidates:
+            alike.setdefault(tuple(outcomes.get(each.key) for outcomes in earlier), []).append(each)
+        offered = []
+        for runs in alike.values():
+            fresh = [each for each in runs if each.key not in seen]
+            share = sum(1 / each.p_judged for each in fresh) / sum(1 / each.p_judged for each in runs)
+            if len(fresh) == len(runs):
+                offered += runs
+            else:
+                kept, share = (fresh, share) if share >= _LEAST_FRESH_SHARE else (runs, 1.0)
+                offered += [each._replace(offered_share=share, salt=" ".join(versions)) for each in kept]
+        return offered
 
-    def waiting(self, limit: int, window: Window = ALL_TIME) -> list[Item]:
-        """The next runs to label, in a random order that stays the same."""
+    def add(self, chances: Mapping[RunKey, float], among: Window | None = None) -> None:
+        self._draws.add(((key, chance, queue_place(key)) for key, chance in chances.items()), among=among)
+
+    def keys_waiting(self, window: Window = ALL_TIME, labeller: str = "") -> list[RunKey]:
+        """In a random order that stays the same. A `labeller` also gets the common share of others' runs."""
         return [
-            Item(key, stored.run, self._labels.case(key))
-            for key in self._draws.waiting(window, limit)
-            if (stored := self._results.run(key))
+            key
+            for key, is_labelled in self._draws.waiting(window, labeller)
+            if not is_labelled or is_common(key)
         ]
 
-    def next(self) -> Item | None:
-        return next(iter(self.waiting(1)), None)
+    def count_waiting(self) -> int:
+        return len(self.keys_waiting())
+
+    def item(self, key: RunKey) -> Item | None:
+        run = self._results.subject(key, self.verdict(key).scope)
+        return Item(key, run, self._labels.case(key)) if run else None
+
+    def waiting(self, limit: int, window: Window = ALL_TIME) -> list[Item]:
+        """Hand out the next runs to label."""
+        keys = self.keys_waiting(window)[:limit]
+        self._draws.hand_out(keys, window)
+        return list(filter(None, map(self.item, keys)))
+
+    def open_next(
+        self, labeller: str, window: Window, now: float, wanted: RunKey | None = None
+    ) -> RunKey | None:
+        """Hand a person the run that they want or have open, or else the first that nobody else has open."""
+        with self._db.transaction():
+            self._db.lock(f"review {self.evaluator}")
+            keys, opened = self.keys_waiting(window, labeller), self._draws.opened(now)
+            own = (key for key in (wanted, opened.pop(labeller, None)) if key in keys)
+            free = (key for key in keys if key not in opened.values())
+            if key := next(chain(own, free, keys), None):
+                self._draws.open(key, labeller, now)
+                self._draws.hand_out([key], window)
+        return key
 
     def verdict(self, key: RunKey) -> EvalResult:
         """Show it only once the run is labelled."""
@@ -69,11 +124,22 @@ class ReviewQueue:
         return scale_of(self.verdict(key))
 
     def label(
-        self, key: RunKey, text: str, now: float, *, labeller: str = "", by_hand: bool = False
+        self,
+        key: RunKey,
+        text: str,
+        now: float,
+        *,
+        labeller: str = "",
+        by_hand: bool = False,
+        note: str | None = None,
     ) -> Literal["new", "changed", "unchanged"]:
         """Record pass, fail or a grade. The rate counts it if the run was drawn and not picked `by_hand`."""
-        outcome, grade, top = read_label(text, self.scale(key))
-        label = Label(*key, self.evaluator, self.version, storable(labeller), outcome, grade, top, "hand")
+        if note and len(note) > LONGEST_NOTE:
+            raise InputError(f"the note has {len(note):,} characters; shorten it to {LONGEST_NOTE:,}")
+        said = read_label(text, self.scale(key))
+        label = Label(
+            *key, self.evaluator, self.version, storable(labeller), *said, "hand", note and storable(note)
+        )
         if not by_hand and self._draws.holds(key):
             label = label._replace(picked_by="queue")
         return self._labels.put(label, now)

@@ -6,23 +6,24 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from agentlens_otel.errors import InputError
-from agentlens_otel.model import ToolCall
+from agentlens_otel.model import Conversation, Run, ToolCall
 from agentlens_otel.review.judges import choose
 from agentlens_otel.review.label_text import ParsedLabel, read_label
 from agentlens_otel.review.queue import Item, ReviewQueue
 from agentlens_otel.sheets import SheetRow, read_sheet, write_sheet
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.labels import Draws, Labels, judged_in_trace
+from agentlens_otel.store.draws import Draws
+from agentlens_otel.store.labels import Labels, judged_in_trace
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.text import as_text, one_line
 
 LABELLER_COLUMNS = ("labeller", "labeler", "annotator", "rater")
 _IDS = ("trace_id", "span_id", "version")
-_CONTENT = ("system", "history", "input", "tools", "context", "expected", "output")
+_NOTE_COLUMNS = ("note", "notes", "comment", "comments")
+_CONTENT = ("system", "conversation", "history", "input", "tools", "context", "expected", "output")
 # Excel spills a cell of more than 32,767 characters into the rows below.
 _LONGEST_CELL = 30_000
 _NUMBER_LIKE = re.compile(r"\d+(?:[.,]\d+)?(?:e\+?\d+)?|inf")
@@ -30,8 +31,11 @@ _NUMBER_LIKE = re.compile(r"\d+(?:[.,]\d+)?(?:e\+?\d+)?|inf")
 
 def export_sheet(path: str | os.PathLike[str], queue: ReviewQueue, items: Sequence[Item]) -> None:
     rows = [_row(queue, item) for item in items]
-    content = [name for name in _CONTENT if name in ("input", "output") or any(row[name] for row in rows)]
-    write_sheet(path, ["item", "trace_id", "span_id", "evaluator", "version", *content, "human"], rows)
+    always = () if any(isinstance(item.run, Conversation) for item in items) else ("input", "output")
+    content = [name for name in _CONTENT if name in always or any(row[name] for row in rows)]
+    write_sheet(
+        path, ["item", "trace_id", "span_id", "evaluator", "version", *content, "human", "note"], rows
+    )
 
 
 def _row(queue: ReviewQueue, item: Item) -> dict[str, str]:
@@ -44,7 +48,10 @@ def _row(queue: ReviewQueue, item: Item) -> dict[str, str]:
         "context": "\n\n".join(run.context),
         "expected": None if expected is None else as_text(expected),
         "output": run.output,
+        "conversation": None,
     }
+    if isinstance(run, Conversation):
+        content |= dict.fromkeys(("history", "input", "tools", "output")) | {"conversation": _turns(run)}
     ids = (*item.key, queue.version)
     return {
         # The ids again, in a form that no spreadsheet takes for a number.
@@ -53,6 +60,17 @@ def _row(queue: ReviewQueue, item: Item) -> dict[str, str]:
         "evaluator": queue.evaluator,
         **{name: _fitted(text or "") for name, text in content.items()},
     }
+
+
+def _turns(conversation: Conversation) -> str:
+    opening = ["[earlier turns were not kept]"] if conversation.partial else []
+    opening += [f"{turn.role}: {turn.content}" for turn in conversation.runs[0].history]
+    return "\n\n".join([*opening, *map(_turn, conversation.runs)])
+
+
+def _turn(run: Run) -> str:
+    tools = (f"tool: {_tool_line(call)}" for call in run.tools)
+    return "\n".join([f"user: {run.input or ''}", *tools, f"assistant: {run.output or '[no answer]'}"])
 
 
 def _tool_line(call: ToolCall) -> str:
@@ -76,7 +94,6 @@ def refuse_to_lose_labels(db: Database, path: str | os.PathLike[str]) -> None:
         rows = read_sheet(path, ["trace_id", "human"])
     except InputError as error:
         raise InputError(f"will not overwrite what may hold labels: {error}. Name another --out") from None
-    labels_of = cache(Labels(db).by_run)
 
     def is_stored(row: SheetRow) -> bool:
         try:
@@ -84,12 +101,13 @@ def refuse_to_lose_labels(db: Database, path: str | os.PathLike[str]) -> None:
         except InputError:
             return False
         # Under anyone's name, as `--labeller` leaves no mark on the sheet.
-        labels = labels_of(queue.evaluator).get(key, ())
+        labels = Labels(db).of_run(key, queue.evaluator, queue.version)
         return any(
-            (queue.version, *said) == (each.version, each.outcome, each.grade, each.scale) for each in labels
+            said == (each.outcome, each.grade, each.scale) and _note_of(row) in (None, each.note)
+            for each in labels
         )
 
-    if not all(is_stored(row) for row in rows if row.text("human")):
+    if not all(is_stored(row) for row in rows if row.text("human") or _note_of(row)):
         raise InputError(
             f"{path} holds labels that are not imported; `review import` it, or name another --out"
         )
@@ -109,6 +127,10 @@ def labeller_of(row: SheetRow) -> str:
     return next(filter(None, map(row.text, LABELLER_COLUMNS)), "")
 
 
+def _note_of(row: SheetRow) -> str | None:
+    return next(filter(None, map(row.text, _NOTE_COLUMNS)), None)
+
+
 def import_sheet(
     db: Database,
     path: str | os.PathLike[str],
@@ -125,6 +147,8 @@ def import_sheet(
         for row in rows:
             if not (text := row.text("human")):
                 counts["blank"] += 1
+                if _note_of(row):
+                    counts["notes_without_label"] += 1
                 continue
             key, queue, label = _read_row(db, row, evaluator)
             name, version, person = queue.evaluator, queue.version, labeller_of(row) or labeller
@@ -133,7 +157,10 @@ def import_sheet(
                 raise row.problem(
                     f"line {line} gives this run another label; name two people in a labeller column"
                 )
-            counts[queue.label(key, text, now, labeller=person)] += 1
+            try:
+                counts[queue.label(key, text, now, labeller=person, note=_note_of(row))] += 1
+            except InputError as error:
+                raise row.problem(str(error)) from None
             counts["hand_picked"] += not Draws(db, name, version).holds(key)
     return dict(counts)
 

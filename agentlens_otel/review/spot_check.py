@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agentlens_otel.config import Config
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.labels import Draws
+from agentlens_otel.store.draws import Draws
 from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.rates import verdict_totals
 from agentlens_otel.store.results import StoredRun

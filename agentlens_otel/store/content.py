@@ -12,6 +12,8 @@ RUN_TABLES = (
     "labels",
     "draws",
     "run_cases",
+    "tuned_on",
+    "open_reviews",
     "kept_turns",
     "kept_conversations",
 )
@@ -46,6 +48,7 @@ TABLES_WITHOUT_CONTENT = (
     # Our own names and messages
     "versions",
     "categories",
+    "rubrics",
     "running_judges",
     "notices",
     "migrations",

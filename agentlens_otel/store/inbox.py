@@ -111,16 +111,6 @@ class ResultRow(NamedTuple):
     problem: str | None
 
 
-class RunLabel(NamedTuple):
-    """What one person said of a run, for one judge version."""
-
-    evaluator: str
-    version: str
-    labeller: str
-    outcome: str
-    grade: float | None
-
-
 def results_before(db: Database, wanted: ResultFilter, before: int | None, limit: int) -> list[ResultRow]:
     """The last results that were stored before the one with the id `before`, the latest first."""
     # `|| ''` and `+ 0` keep the engine on the primary key. With another index it would sort all the
@@ -275,15 +265,6 @@ def runs_of_trace(db: Database, trace_id: str) -> list[RunKey]:
 
 def has_runs(db: Database) -> bool:
     return bool(db.query("SELECT 1 FROM runs LIMIT 1"))
-
-
-def labels_of_run(db: Database, key: RunKey) -> list[RunLabel]:
-    rows = db.query(
-        "SELECT evaluator, version, labeller, outcome, grade FROM labels"
-        " WHERE trace_id = ? AND span_id = ? ORDER BY id",
-        key,
-    )
-    return list(map(RunLabel._make, rows))
 
 
 def judge_outcomes(db: Database, window: Window) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The review queue, people's labels, and the judged runs that both refer to."""
+"""People's labels, and the judged runs that they refer to."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -8,17 +8,12 @@ from typing import Literal, NamedTuple
 from agentlens_otel.model import Case, EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
-from agentlens_otel.store.sample import complete_part
-from agentlens_otel.store.windows import ALL_TIME, Window
+from agentlens_otel.store.rubrics import same_rubric
 
 _OF_RUN = "trace_id = ? AND span_id = ?"
-_OF_VERSION = "evaluator = ? AND version = ?"
 _VERDICT = "outcome IN ('pass', 'fail')"
-# Completes a condition on `draws`: whether a label answers the draw.
-_ANSWERED = (
-    "EXISTS (SELECT 1 FROM labels l WHERE l.trace_id = draws.trace_id AND l.span_id = draws.span_id"
-    " AND l.evaluator = draws.evaluator AND l.version = draws.version AND l.picked_by = 'queue')"
-)
+# Labels that were loaded from a dataset before rubrics were stored name no version, and count for all.
+_ANY_VERSION = ""
 
 
 class Judged(NamedTuple):
@@ -40,6 +35,27 @@ def judged_in_trace(db: Database, trace_id: str) -> list[Judged]:
     return [Judged(*row) for row in rows]
 
 
+def example_verdicts(db: Database, evaluator: str, version: str) -> list[EvalResult]:
+    """With their prompts, one verdict for each score and outcome that the version has given."""
+    rows = db.query(
+        f"SELECT {RESULT_COLUMNS} FROM results WHERE id IN (SELECT max(id) FROM results"
+        f" WHERE evaluator = ? AND version = ? AND {_VERDICT} GROUP BY score, outcome LIMIT 200)",
+        [evaluator, version],
+    )
+    return list(map(result_from_row, rows))
+
+
+def outcomes_up_to_last_label(db: Database, evaluator: str, version: str) -> dict[RunKey, str]:
+    """A version's outcome for each run, up to the latest run that was labelled under it."""
+    rows = db.query(
+        "SELECT trace_id, span_id, outcome FROM results WHERE evaluator = ? AND version = ? AND at <="
+        " (SELECT max(u.at) FROM labels l JOIN runs u USING (trace_id, span_id)"
+        " WHERE l.evaluator = ? AND l.version = ?)",
+        [evaluator, version] * 2,
+    )
+    return {(trace_id, span_id): outcome for trace_id, span_id, outcome in rows}
+
+
 class Label(NamedTuple):
     trace_id: str
     span_id: str
@@ -50,107 +66,116 @@ class Label(NamedTuple):
     grade: float | None
     scale: int | None
     picked_by: Literal["queue", "hand"]
+    note: str | None = None
 
 
-class Draws:
-    """The queue of one judge version."""
-
-    def __init__(self, db: Database, evaluator: str, version: str) -> None:
-        self._db = db
-        self._version = (evaluator, version)
-
-    def add(self, drawn: Iterable[tuple[RunKey, float, float]], spot_check_day: int | None = None) -> None:
-        """Takes each run's key, chance and place. A run drawn twice had the larger of its two chances."""
-        self._db.execute_many(
-            "INSERT INTO draws VALUES (?, ?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (trace_id, span_id, evaluator, version) DO UPDATE"
-            " SET probability = excluded.probability WHERE excluded.probability > draws.probability",
-            [(*key, *self._version, chance, place, spot_check_day) for key, chance, place in sorted(drawn)],
-        )
-
-    def holds(self, key: RunKey) -> bool:
-        sql = f"SELECT 1 FROM draws WHERE {_OF_RUN} AND {_OF_VERSION}"
-        return bool(self._db.query(sql, [*key, *self._version]))
-
-    def spot_checks_on(self, day: int) -> int:
-        """Of any version, so that a new version does not lift the daily cap."""
-        sql = "SELECT count(*) FROM draws WHERE evaluator = ? AND spot_check_day = ?"
-        return int(self._db.scalar(sql, [self._version[0], day]))
-
-    def waiting(self, window: Window, limit: int) -> list[RunKey]:
-        """The unlabelled runs, in the queue's order."""
-        waiting, values = self._waiting(window)
-        rows = self._db.query(f"SELECT trace_id, span_id {waiting} ORDER BY place LIMIT ?", [*values, limit])
-        return [(trace_id, span_id) for trace_id, span_id in rows]
-
-    def count_waiting(self) -> int:
-        waiting, values = self._waiting(ALL_TIME)
-        return int(self._db.scalar(f"SELECT count(*) {waiting}", values))
-
-    def _waiting(self, window: Window) -> tuple[str, list[object]]:
-        """A run that outlived those drawn with it, as in the dataset, would skew the labels."""
-        in_window, bounds = complete_part(self._db, window).sql("r.at")
-        return (
-            f"FROM draws WHERE {_OF_VERSION} AND NOT {_ANSWERED} AND EXISTS (SELECT 1 FROM runs r"
-            f" WHERE r.trace_id = draws.trace_id AND r.span_id = draws.span_id AND {in_window})",
-            [*self._version, *bounds],
-        )
-
-    def answered(self) -> set[RunKey]:
-        sql = f"SELECT trace_id, span_id FROM draws WHERE {_OF_VERSION} AND {_ANSWERED}"
-        return {(trace_id, span_id) for trace_id, span_id in self._db.query(sql, self._version)}
-
-    def candidates(self, window: Window) -> list[tuple[RunKey, bool, float]]:
-        """The key, verdict and chance of being judged of each run that counts in the rate."""
-        in_window, bounds = complete_part(self._db, window).sql("at")
-        rows = self._db.query(
-            f"SELECT trace_id, span_id, outcome, probability FROM results WHERE {_OF_VERSION} AND {in_window}"
-            f" AND {_VERDICT} AND probability IS NOT NULL",
-            [*self._version, *bounds],
-        )
-        return [
-            ((trace_id, span_id), outcome == "pass", chance) for trace_id, span_id, outcome, chance in rows
-        ]
+LabelsByRun = dict[RunKey, list[Label]]
+_COLUMNS = ", ".join(Label._fields)
 
 
 class Labels:
+    """Reads and writes labels. A label counts for every version with the rubric that it was given under."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
+    def _under(self, evaluator: str, version: str) -> tuple[str, list[str]]:
+        versions = [_ANY_VERSION, *same_rubric(self._db, evaluator, version)]
+        return f"evaluator = ? AND version IN ({marks(versions)})", [evaluator, *versions]
+
+    def _select(self, clauses: str, values: list[str]) -> list[Label]:
+        return list(
+            map(Label._make, self._db.query(f"SELECT {_COLUMNS} FROM labels WHERE {clauses}", values))
+        )
+
     def put(self, label: Label, now: float) -> Literal["new", "changed", "unchanged"]:
-        """Replaces what the same person said before about this run and version."""
-        mine = f"{_OF_RUN} AND {_OF_VERSION} AND labeller = ?"
+        """Changes in place what the same person said before. A note of None keeps the earlier one."""
         with self._db.transaction():
-            before = self._db.query(
-                f"SELECT outcome, grade, scale, picked_by FROM labels WHERE {mine}", label[:5]
-            )
-            if before and before[0][-1] == "queue":
+            people = self.of_run(label[:2], label.evaluator, label.version)
+            before = next((each for each in people if each.labeller == label.labeller and each.version), None)
+            label = label._replace(note=before and before.note if label.note is None else label.note or None)
+            if before:
                 # Correcting a label by hand does not take its run out of the sample.
-                label = label._replace(picked_by="queue")
-            if before == [label[5:]]:
+                picked_by = "queue" if before.picked_by == "queue" else label.picked_by
+                label = label._replace(version=before.version, picked_by=picked_by)
+            if before == label:
                 return "unchanged"
             self._db.execute(
-                f"INSERT INTO labels ({', '.join(Label._fields)}, labelled_at) VALUES ({marks(range(10))})"
+                f"INSERT INTO labels ({_COLUMNS}, labelled_at) VALUES ({marks(range(11))})"
                 " ON CONFLICT (trace_id, span_id, evaluator, version, labeller) DO UPDATE SET"
                 " outcome = excluded.outcome, grade = excluded.grade, scale = excluded.scale,"
-                " picked_by = excluded.picked_by, labelled_at = excluded.labelled_at",
+                " picked_by = excluded.picked_by, note = excluded.note",
                 [*label, now],
             )
         return "changed" if before else "new"
 
     def remove(self, key: RunKey, evaluator: str, version: str, labeller: str) -> bool:
-        sql = f"DELETE FROM labels WHERE {_OF_RUN} AND {_OF_VERSION} AND labeller = ?"
-        return bool(self._db.execute(sql, [*key, evaluator, version, labeller]))
+        under, values = self._under(evaluator, version)
+        sql = f"DELETE FROM labels WHERE {_OF_RUN} AND {under} AND labeller = ?"
+        return bool(self._db.execute(sql, [*key, *values, labeller]))
 
-    def by_run(self, evaluator: str) -> dict[RunKey, list[Label]]:
-        """Each person's latest label of each run, under any version, in the order people first gave one."""
-        rows = self._db.query(
-            f"SELECT {', '.join(Label._fields)} FROM labels WHERE evaluator = ? ORDER BY id", [evaluator]
+    def rename(self, old: str, new: str) -> None:
+        """A label stays as it is where the new name already has one on that run."""
+        with self._db.transaction():
+            self._db.execute(
+                "UPDATE labels SET labeller = ? WHERE labeller = ? AND NOT EXISTS (SELECT 1 FROM labels l"
+                " WHERE l.trace_id = labels.trace_id AND l.span_id = labels.span_id"
+                " AND l.evaluator = labels.evaluator AND l.labeller = ?)",
+                [new, old, new],
+            )
+            self._db.execute(
+                "UPDATE open_reviews SET labeller = ? WHERE labeller = ?"
+                " AND evaluator NOT IN (SELECT evaluator FROM open_reviews WHERE labeller = ?)",
+                [new, old, new],
+            )
+
+    def of_run(self, key: RunKey, evaluator: str, version: str) -> list[Label]:
+        under, values = self._under(evaluator, version)
+        return _by_run(self._select(f"{_OF_RUN} AND {under} ORDER BY id", [*key, *values])).get(key, [])
+
+    def from_queue(self, evaluator: str, version: str, labeller: str) -> list[Label]:
+        """What one person has labelled from the queue, the latest first."""
+        under, values = self._under(evaluator, version)
+        clauses = f"{under} AND labeller = ? AND picked_by = 'queue' ORDER BY id DESC"
+        return self._select(clauses, [*values, labeller])
+
+    def by_run(self, evaluator: str, version: str) -> LabelsByRun:
+        """Each person's latest label of each run under this version's rubric, in the order of first
+        labels.
+        """
+        under, values = self._under(evaluator, version)
+        return _by_run(self._select(f"{under} ORDER BY id", values))
+
+    def fair_test(self, evaluator: str, version: str) -> LabelsByRun:
+        """The labels that can measure a version: those under its rubric that it was not tuned on."""
+        tuned = self.tuned_on(evaluator, version)
+        return {key: people for key, people in self.by_run(evaluator, version).items() if key not in tuned}
+
+    def under_other_rubrics(self, evaluator: str, version: str) -> LabelsByRun:
+        """For the runs that have no label under this version's rubric."""
+        ours = self.by_run(evaluator, version)
+        every = _by_run(self._select("evaluator = ? ORDER BY id", [evaluator]))
+        return {key: people for key, people in every.items() if key not in ours}
+
+    def copy(self, label: Label, version: str) -> None:
+        """To another version, with the time at which it was given."""
+        self._db.execute(
+            f"INSERT INTO labels ({_COLUMNS}, labelled_at)"
+            f" SELECT {_COLUMNS.replace('version', '?')}, labelled_at FROM labels"
+            f" WHERE {_OF_RUN} AND evaluator = ? AND version = ? AND labeller = ? ON CONFLICT DO NOTHING",
+            [version, *label[:5]],
         )
-        runs: dict[RunKey, dict[str, Label]] = {}
-        for label in map(Label._make, rows):
-            runs.setdefault((label.trace_id, label.span_id), {})[label.labeller] = label
-        return {key: list(people.values()) for key, people in runs.items()}
+
+    def mark_tuned_on(self, evaluator: str, version: str, keys: Iterable[RunKey]) -> None:
+        """Keep these runs' labels out of the version's calibration, gate and corrected rate."""
+        self._db.execute_many(
+            "INSERT INTO tuned_on VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            [(*key, evaluator, version) for key in sorted(keys)],
+        )
+
+    def tuned_on(self, evaluator: str, version: str) -> set[RunKey]:
+        sql = "SELECT trace_id, span_id FROM tuned_on WHERE evaluator = ? AND version = ?"
+        return {(trace_id, span_id) for trace_id, span_id in self._db.query(sql, [evaluator, version])}
 
     def verdicts(self, evaluator: str) -> Mapping[str, Mapping[RunKey, EvalResult]]:
         """Each version's verdicts on the labelled runs, without their prompts."""
@@ -179,3 +204,10 @@ class Labels:
     def case(self, key: RunKey) -> Case | None:
         document = self._db.scalar(f"SELECT document FROM run_cases WHERE {_OF_RUN}", key)
         return Case(**json.loads(document)) if document else None
+
+
+def _by_run(labels: Iterable[Label]) -> LabelsByRun:
+    runs: dict[RunKey, dict[str, Label]] = {}
+    for label in labels:
+        runs.setdefault((label.trace_id, label.span_id), {})[label.labeller] = label
+    return {key: list(people.values()) for key, people in runs.items()}

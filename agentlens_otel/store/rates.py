@@ -10,6 +10,8 @@ from agentlens_otel.model import Scope
 from agentlens_otel.model.categories import FURTHER_CATEGORIES
 from agentlens_otel.store.categories import CATEGORY
 from agentlens_otel.store.database import Database, Row, marks
+from agentlens_otel.store.rubrics import same_rubric
+from agentlens_otel.store.sample import complete_part
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import HOUR, Window
 from agentlens_otel.trust.rates import VerdictSums
@@ -67,6 +69,9 @@ class DrawnLabel(NamedTuple):
     p_judged: float
     p_review: float | None
     outcomes: list[str]
+    # The times of the first and last runs that it was drawn from among, and its own.
+    period: tuple[float, float]
+    at: float
 
 
 def versions(db: Database) -> list[Version]:
@@ -87,6 +92,22 @@ def latest_verdict_time(db: Database, version: Version) -> float:
     return float(db.scalar(sql, version[:2]) or 0)
 
 
+def judged_between(
+    db: Database, evaluator: str, version: str, window: Window
+) -> tuple[float | None, float | None]:
+    """The times of the window's first and last runs in this version's rate, while all of them are kept."""
+    in_window, bounds = complete_part(db, window).sql("at")
+    sql = (
+        f"SELECT at FROM results WHERE evaluator = ? AND version = ? AND {in_window} AND probability IS "
+        f"NOT NULL"
+    )
+    first, last = (
+        db.scalar(f"{sql} ORDER BY at {order} LIMIT 1", [evaluator, version, *bounds])
+        for order in ("ASC", "DESC")
+    )
+    return first, last
+
+
 def dimension_names(db: Database) -> set[str]:
     return {
         name for (each,) in db.query("SELECT DISTINCT dimensions FROM hourly") for name in json.loads(each)
@@ -98,18 +119,21 @@ def _slice(service: str, agent: str, dimensions: str) -> Slice:
     return Slice(service, agent, tuple(json.loads(dimensions).items()))
 
 
-def sums(db: Database, window: Window, period_hours: int | None) -> Iterator[tuple[tuple[str, str], Sums]]:
+def sums(
+    db: Database, window: Window, period_hours: int | None, only: tuple[str, str] | None = None
+) -> Iterator[tuple[tuple[str, str], Sums]]:
     """Each version's sums. A check stores few of its results, so its window is widened to whole hours."""
     period = f", hour / {int(period_hours)}" if period_hours else ""
+    of_version = " AND ({0}evaluator, {0}version) = (?, ?)" if only else ""
     rows = db.query(
         f"SELECT evaluator, version, {_SLICE}, outcome, min(hour), sum(results), sum(weight),"
         " sum(weight_squared), sum(weighted_score), sum(cost_usd) FROM hourly WHERE hour >= ? AND hour < ?"
         " AND (hour >= ? AND hour < ? OR outcome IN ('left_out', 'no_chance', 'unreached', 'thinned')"
         " OR (evaluator, version) IN (SELECT evaluator, version FROM versions WHERE is_judge = 0))"
-        f" GROUP BY evaluator, version, {_SLICE}, outcome{period}",
-        [*window.hours_touched, *window.whole_hours],
+        f"{of_version.format('')} GROUP BY evaluator, version, {_SLICE}, outcome{period}",
+        [*window.hours_touched, *window.whole_hours, *(only or ())],
     )
-    rows += _waiting(db, window)
+    rows += [row for row in _waiting(db, window) if only in (None, row[:2])]
     for edge, (outcome, condition) in product(window.edges, _COUNTED_UNDER):
         in_edge, bounds = edge.sql("r.at")
         rows += db.query(
@@ -118,12 +142,22 @@ def sums(db: Database, window: Window, period_hours: int | None) -> Iterator[tup
             " sum(coalesce(score, 0) / probability), sum(coalesce(cost_usd, 0))"
             " FROM versions v CROSS JOIN results r WHERE v.is_judge = 1 AND r.evaluator = v.evaluator"
             f" AND r.version = v.version AND {in_edge} AND probability IS NOT NULL{condition}"
-            " GROUP BY 1, 2, 3, 4, 5, 6",
-            bounds,
+            f"{of_version.format('v.')} GROUP BY 1, 2, 3, 4, 5, 6",
+            [*bounds, *(only or ())],
         )
     for evaluator, version, service, agent, dimensions, outcome, hour, count, *totals in rows:
         part = _slice(service, agent, dimensions)
         yield (evaluator, version), Sums(part, outcome, int(hour), int(count), *map(float, totals))
+
+
+def version_sums(
+    db: Database, version: tuple[str, str], window: Window, period_hours: int | None
+) -> list[Sums]:
+    """One judge version's sums. Where retention has thinned an hour's results, that hour is taken whole."""
+    (since, until), (first, end) = window.bounds, window.hours_touched
+    kept_from = complete_part(db, Window()).bounds[0]
+    window = Window(first * HOUR if since < kept_from else since, end * HOUR if until < kept_from else until)
+    return [each for _, each in sums(db, window, period_hours, only=version)]
 
 
 def _waiting(db: Database, window: Window) -> list[Row]:
@@ -163,27 +197,46 @@ def verdict_totals(
     return VerdictTotals(found.get("pass", VerdictSums()), found.get("fail", VerdictSums()), first_hour)
 
 
-def drawn_labels(db: Database, window: Window) -> Iterator[tuple[tuple[str, str], DrawnLabel]]:
-    """Each version's labelled runs, of those that count in its rate."""
-    same = " AND ".join(f"{{0}}.{c} = l.{c}" for c in ("trace_id", "span_id", "evaluator", "version"))
-    in_window, bounds = window.sql("r.at")
+def drawn_labels(db: Database, version: tuple[str, str], window: Window) -> list[DrawnLabel]:
+    """The labelled runs of those that count in a version's rate, less any that it was tuned on."""
+    same = " AND ".join(f"{{0}}.{c} = l.{c}" for c in ("trace_id", "span_id", "evaluator"))
+    in_window, bounds = window.sql("r.at + 0")
+    versions = same_rubric(db, *version)
     # CROSS JOIN makes SQLite start from the few labels, not the many results.
     rows = db.query(
-        f"SELECT l.evaluator, l.version, l.trace_id, l.span_id, {_SLICE}, r.at, r.outcome, r.probability,"
-        f" (SELECT d.probability FROM draws d WHERE {same.format('d')} AND l.picked_by = 'queue'),"
-        f" l.outcome FROM labels l CROSS JOIN results r WHERE {same.format('r')} AND {in_window}"
-        " AND r.probability IS NOT NULL AND r.outcome IN ('pass', 'fail') ORDER BY l.id",
-        bounds,
+        f"SELECT l.trace_id, l.span_id, l.labeller, l.outcome, {_SLICE}, r.at, r.outcome, r.probability,"
+        " d.probability, coalesce(d.first_at, 0), coalesce(d.last_at, l.labelled_at),"
+        f" (SELECT o.probability FROM results o WHERE {same.format('o')} AND o.version = d.version)"
+        f" FROM labels l CROSS JOIN results r LEFT JOIN draws d ON {same.format('d')}"
+        f" AND d.version IN ({marks(versions)}) AND l.picked_by = 'queue'"
+        f" WHERE l.evaluator = ? AND l.version IN ({marks(versions)}) AND {same.format('r')} AND "
+        f"r.version = ?"
+        f" AND {in_window} AND r.probability IS NOT NULL AND r.outcome IN ('pass', 'fail') AND NOT EXISTS"
+        f" (SELECT 1 FROM tuned_on t WHERE {same.format('t')} AND t.version = r.version) ORDER BY l.id",
+        [*versions, version[0], *versions, version[1], *bounds],
     )
-    runs: dict[tuple[str, ...], DrawnLabel] = {}
-    for *key, service, agent, dimensions, at, verdict, p_judged, p_review, outcome in rows:
-        known = runs.get(tuple(key))
-        if known is None or (p_review and not known.p_review):
-            part = _slice(service, agent, dimensions)
-            runs[tuple(key)] = DrawnLabel(part, int(at // HOUR), verdict, p_judged, p_review, [outcome])
-        elif p_review:
-            known.outcomes.append(outcome)
-    return (((key[0], key[1]), label) for key, label in runs.items())
+    runs: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        runs.setdefault(row[:2], []).append(row[2:])
+    return list(map(_drawn_label, runs.values()))
+
+
+def _drawn_label(rows: list[Row]) -> DrawnLabel:
+    """From a row for each label and draw of one run. All its draws use one number, so the largest
+    chance counts.
+    """
+    service, agent, dimensions, at, verdict, p_judged = rows[0][2:8]
+    people, chances, firsts, lasts = {}, [], [], []
+    for labeller, outcome, *_, chance, first, last, p_when_drawn in rows:
+        if chance:
+            people[labeller] = outcome
+            # A version that judged fewer runs than this one could draw only from those.
+            chances.append(chance * min(1.0, (p_when_drawn or p_judged) / p_judged))
+            firsts.append(first)
+            lasts.append(last)
+    period = min(at, max(firsts, default=at)), max(at, min(lasts, default=at))
+    part, p_review = _slice(service, agent, dimensions), max(chances, default=None)
+    return DrawnLabel(part, int(at // HOUR), verdict, p_judged, p_review, [*people.values()], period, at)
 
 
 def tallies(db: Database, window: Window) -> dict[str, float]:

@@ -18,6 +18,11 @@ class Abandoned(NamedTuple):
     scope: str
 
 
+def live_versions(db: Database, evaluator: str, now: float) -> set[str]:
+    sql = "SELECT version FROM running_judges WHERE evaluator = ? AND seen > ?"
+    return {version for (version,) in db.query(sql, [evaluator, now - SILENCE_SECONDS])}
+
+
 class RunningJudges:
     """Tells the store which versions this process has."""
 

@@ -6,7 +6,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 from agentlens_otel.trust.intervals import (
@@ -23,6 +23,11 @@ Category = TypeVar("Category", bound=Hashable)
 
 _KAPPA_BAR = {"kappa": 0.6}
 _RANK_BARS = {"spearman": 0.7, "kendall": 0.6}
+# With fewer labels than these, in all and of each of pass and fail, good agreement may be luck.
+FEWEST_LABELS = 20
+FEWEST_OF_EACH = 5
+# A judge may rank runs well and still be too kind or too harsh to gate on.
+_MOST_WRONG = {"false_pass_rate": 1 / 3, "false_fail_rate": 1 / 3}
 _ORDER_POINTS = {"a": 1, "tie": 0, "b": -1}
 
 
@@ -39,6 +44,8 @@ class Agreement:
     # What has no interval: the confusion matrix, or the p-value and the use of the scale.
     details: Mapping[str, Any] = field(default_factory=dict)
     problem: str | None = None
+    # The furthest from zero that gating allows each of these figures to be.
+    limits: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def shortfalls(self) -> list[str]:
@@ -47,11 +54,25 @@ class Agreement:
             name
             for name, bar in self.bars.items()
             if (figure := self.figures[name]) is None or figure.estimate < bar - EPSILON
+        ] + [
+            name
+            for name, limit in self.limits.items()
+            if (figure := self.figures[name]) and abs(figure.estimate) > limit + EPSILON
         ]
 
     @property
+    def too_few(self) -> bool:
+        """Whether there are too few labels to tell. A few can still show that a judge is far off."""
+        cells = self.details.get("confusion") if self.kind == "binary" else None
+        rarer = min(cells["tp"] + cells["fn"], cells["fp"] + cells["tn"]) if cells else FEWEST_OF_EACH
+        is_far_off = not self.problem and any(
+            (f := self.figures[name]) and f.high < bar for name, bar in self.bars.items()
+        )
+        return (self.n < FEWEST_LABELS or rarer < FEWEST_OF_EACH) and not is_far_off
+
+    @property
     def ready(self) -> bool:
-        return not self.shortfalls
+        return not self.shortfalls and not self.too_few
 
     @property
     def doubts(self) -> list[str]:
@@ -66,6 +87,8 @@ class Agreement:
             **self.details,
             "intervals": {name: figure and figure.to_json() for name, figure in self.figures.items()},
             "thresholds": dict(self.bars),
+            "limits": dict(self.limits),
+            "too_few": self.too_few,
             "ready": self.ready,
             "problem": self.problem,
         }
@@ -124,7 +147,19 @@ def ordinal_agreement(human: Sequence[float], judge: Sequence[float], top: float
         "scale_use": {"human": _levels(human), "judge": _levels(judge)},
     }
     bars = _RANK_BARS | {"within_one": 0.85 if top <= 5 else 0.7}
-    return Agreement("ordinal", n, figures, bars, details, problem)
+    return Agreement("ordinal", n, figures, bars, details, problem, {"bias": 0.5 if top <= 5 else 0.75})
+
+
+def with_outcomes(grades: Agreement, outcomes: Agreement) -> Agreement:
+    """A graded judge's agreement on grades, together with that on pass and fail, which may have more labels.
+
+    The grades decide whether it is ready, unless they are both few and the smaller part of the labels.
+    """
+    details = {**grades.details, **outcomes.details, "graded": grades.n}
+    if grades.n < min(FEWEST_LABELS, outcomes.n / 2):
+        return replace(outcomes, figures={**outcomes.figures, **grades.figures}, details=details)
+    figures, limits = {**grades.figures, **outcomes.figures}, {**grades.limits, **_MOST_WRONG}
+    return replace(grades, n=outcomes.n, figures=figures, details=details, limits=limits)
 
 
 def rank_correlations(first: Sequence[float], second: Sequence[float]) -> tuple[Interval, Interval, float]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentlens_otel.trust.intervals import Interval, adjusted_share, normal_interval
 
@@ -42,6 +42,9 @@ class VerdictSums:
         self.label_weight += weight
         self.label_weight_squared += weight**2
         self.approved_weight += weight * passed
+
+    def with_labels_of(self, other: VerdictSums) -> VerdictSums:
+        return replace(other, runs=self.runs, weight=self.weight, weight_squared=self.weight_squared)
 
     @property
     def effective_labels(self) -> float:

@@ -7,9 +7,11 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.live.feedback import read_feedback
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.queue import ReviewQueue
+from agentlens_otel.review.rubrics import carry_over
 from agentlens_otel.store.conversations import Conversations
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.feedback import Feedbacks
+from agentlens_otel.store.labels import Labels
 from agentlens_otel.store.marks import Mark, Marks
 from agentlens_otel.store.problems import STATES, Problems
 from agentlens_otel.store.rates import Version
@@ -61,14 +63,33 @@ class Actions:
         self._queue(judge).draw(count, window)
 
     def label(
-        self, judge: Version, key: RunKey, text: str, now: float, labeller: str, *, by_hand: bool
+        self,
+        judge: Version,
+        key: RunKey,
+        text: str,
+        now: float,
+        labeller: str,
+        *,
+        by_hand: bool,
+        note: str | None,
     ) -> None:
         queue = self._queue(judge)
         if queue.verdict(key).passed is None:
             raise InputError(
                 f"{judge.evaluator} gave no verdict on this run, so a label would calibrate nothing"
             )
-        queue.label(key, text, now, labeller=labeller, by_hand=by_hand)
+        queue.label(key, text, now, labeller=labeller, by_hand=by_hand, note=note)
+
+    def open_next(
+        self, judge: Version, labeller: str, window: Window, now: float, wanted: RunKey
+    ) -> RunKey | None:
+        return self._queue(judge).open_next(labeller, window, now, wanted)
+
+    def rename_labeller(self, old: str, new: str) -> None:
+        Labels(self._db).rename(old, new)
+
+    def carry_labels_over(self, judge: Version) -> None:
+        carry_over(self._db, judge.evaluator, judge.version)
 
     def remove_label(self, judge: Version, key: RunKey, labeller: str) -> None:
         self._queue(judge).undo(key, labeller=labeller)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -45,12 +45,14 @@ _VIEWS: dict[tuple[str, str], View] = {
     ("POST", "/review/undo"): review.undo,
     ("GET", "/problems"): problems.show,
     ("POST", "/problems"): problems.change,
+    ("POST", "/review/carry-over"): review.carry_over,
     ("GET", "/judge"): judge.show,
     ("GET", "/status"): status.show,
 }
 _INDEX_PAUSE_SECONDS = 0.01
 _INDEX_WAIT_SECONDS = 0.1
 _SMALL_BACKLOG = 300
+_COOKIE_SECONDS = 365 * 86400
 
 
 def html(request: web.Request, page: Page, now: float = 0) -> web.Response:
@@ -118,6 +120,7 @@ class _Pages:
             f"{request.scheme}://{request.host}",
             {name: storable(value) for name, value in pairs},
             [read_run_field(storable(value)) for name, value in form if name == "run"],
+            cookies=request.cookies,
         )
         return await asyncio.get_running_loop().run_in_executor(
             self._threads, self._respond, view, page_request, request
@@ -157,12 +160,18 @@ class _Pages:
         return web.json_response({"stored": True})
 
 
+def _with_cookies(response: web.Response, cookies: Mapping[str, str]) -> web.Response:
+    for name, value in cookies.items():
+        response.set_cookie(name, value, max_age=_COOKIE_SECONDS, samesite="Lax")
+    return response
+
+
 def _response(request: web.Request, answer: Page | Redirect | Download, now: float) -> web.Response:
     match answer:
         case Page():
-            return html(request, answer, now)
+            return _with_cookies(html(request, answer, now), answer.cookies)
         case Redirect(location):
-            return web.Response(status=303, headers={"Location": location})
+            return _with_cookies(web.Response(status=303, headers={"Location": location}), answer.cookies)
         case Download(name, body):
             headers = safety_headers() | {"Content-Disposition": f'attachment; filename="{name}"'}
             return web.Response(body=body, headers=headers)

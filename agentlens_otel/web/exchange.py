@@ -34,6 +34,7 @@ class PageRequest:
     origin: str
     fields: Mapping[str, str]
     runs: Sequence[RunKey] = ()
+    cookies: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     def text(self, name: str) -> str:
         return self.fields.get(name, "").strip()
@@ -64,6 +65,8 @@ class Page:
     template: str
     values: Mapping[str, Any] = field(default_factory=dict)
     status: int = 200
+    # For the browser to keep.
+    cookies: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +74,7 @@ class Redirect:
     """An answer that sends the browser to another page."""
 
     location: str
+    cookies: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

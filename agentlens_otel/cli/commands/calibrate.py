@@ -47,7 +47,8 @@ def command(
     """
     from agentlens_otel.calibration.calibration import Calibrated
     from agentlens_otel.calibration.calibration_sheet import calibrate_sheet
-    from agentlens_otel.calibration.display import show_calibration
+    from agentlens_otel.calibration.display import DISAGREEMENTS_SHOWN, show_calibration
+    from agentlens_otel.reading import StoreReader
     from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json
 
@@ -58,16 +59,18 @@ def command(
     if dataset and save:
         raise click.UsageError("--save writes the store's labelled runs, so it does not go with --dataset")
     if sheet:
-        calibrated = Calibrated(calibrate_sheet(sheet, scale))
+        calibrated, runs = Calibrated(calibrate_sheet(sheet, scale)), {}
     else:
         with closing(connect(config.store, create=bool(dataset))) as db:
             calibrated = _from_store(db, config, evaluator, version, rescore, dataset)
+            worst = calibrated.calibration.disagreements[:DISAGREEMENTS_SHOWN]
+            runs = StoreReader(db).judges.runs_of(worst, "run")
             if save:
                 _save(db, calibrated, save)
     if as_json:
         print_json(calibrated.to_json())
     else:
-        show_calibration(sheet or f"{calibrated.evaluator}, version {calibrated.version}", calibrated)
+        show_calibration(sheet or f"{calibrated.evaluator}, version {calibrated.version}", calibrated, runs)
     if gate and not calibrated.calibration.ready:
         raise SystemExit(1)
 
@@ -78,22 +81,25 @@ def _from_store(
     from agentlens_otel.calibration import calibration_set as sets
     from agentlens_otel.calibration.asking import estimate
     from agentlens_otel.reading import StoreReader
-    from agentlens_otel.review.judges import configured_judge
+    from agentlens_otel.review.judges import configured_judge, recorded_judges
 
     if not (rescore or dataset):
+        if config.evaluators:
+            recorded_judges(config, db)
         return StoreReader(db).judges.calibration(config, name, version)
     judge, now = configured_judge(config, db, name), time.time()
     members = (
         sets.load_set(db, config, dataset, judge, now) if dataset else sets.set_to_rescore(db, judge, version)
     )
     cost = estimate(judge, [member.subject for member in members])
-    click.echo(f"Scoring {len(members):,} labelled runs takes {cost}.", err=True)
+    click.echo(f"Scoring {len(members):,} labelled {judge.scope}s takes {cost}.", err=True)
     return sets.rescore(db, judge, members, config, now)
 
 
 def _save(db: Database, calibrated: Calibrated, path: str) -> None:
-    from agentlens_otel.calibration.calibration_set import save_set, stored_set
+    from agentlens_otel.calibration.calibration_set import labels_to_test_on, save_set, stored_set
 
-    members = stored_set(db, calibrated.evaluator or "", calibrated.version)
+    judge = calibrated.evaluator or "", calibrated.version or ""
+    members = stored_set(db, *judge, labels_to_test_on(db, *judge))
     save_set(path, members)
     click.echo(f"Saved {len(members):,} labelled runs to {path}.", err=True)

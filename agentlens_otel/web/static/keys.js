@@ -33,7 +33,7 @@ let prefix = "";
 document.addEventListener("keydown", (event) => {
   if (isLeaving || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target.matches("select, input:not([type=checkbox])")) {
-    if (event.key === "Escape") event.target.blur();
+    if (event.key === "Escape" || (event.key === "Enter" && event.target.form?.id === "labelling")) event.target.blur();
     // An arrow would change a closed list, and so leave the page, at its first step.
     if (event.key.startsWith("Arrow") && event.target.matches("select") && event.target.showPicker) {
       event.preventDefault();
@@ -72,4 +72,9 @@ for (const form of all("[data-submit-on-change]")) {
 
 document.querySelector("[data-select-all]")?.addEventListener("change", (event) => {
   for (const box of boxes) box.checked = event.target.checked;
+});
+
+// A name is kept as it is typed, so that it is still there after following any link.
+document.querySelector("input[form=labelling]")?.addEventListener("input", ({ target }) => {
+  document.cookie = `agentlens_labeller=${encodeURIComponent(target.value.toWellFormed())}; path=/; max-age=31536000; samesite=lax`;
 });

@@ -1,0 +1,59 @@
+"""Keeping each version's rubric, and carrying labels from one rubric to another."""
+
+from collections.abc import Iterable
+
+from agentlens_otel.evaluators.base import Evaluator, Judge
+from agentlens_otel.evaluators.rubric import Rubric, rubric_of
+from agentlens_otel.review.early_rubrics import had_rubric_of
+from agentlens_otel.store.database import Database
+from agentlens_otel.store.draws import Draws
+from agentlens_otel.store.labels import Labels, example_verdicts
+from agentlens_otel.store.rubrics import get_rubric, put_rubric, same_rubric, without_rubric
+
+
+def record_rubrics(db: Database, evaluators: Iterable[Evaluator], *, look_again: bool = False) -> None:
+    """For each judge, and for its versions without a rubric that can be shown to have had the same.
+
+    Those are looked for when the judge's version is new, or with `look_again`.
+    """
+    for judge in evaluators:
+        if not isinstance(judge, Judge) or (get_rubric(db, judge.name, judge.version) and not look_again):
+            continue
+        rubric = rubric_of(judge)
+        put_rubric(db, judge.name, judge.version, rubric.digest, rubric.to_json())
+        for version in without_rubric(db, judge.name):
+            if had_rubric_of(judge, example_verdicts(db, judge.name, version)):
+                put_rubric(db, judge.name, version, rubric.digest, rubric.to_json() | {"guidelines": []})
+
+
+def stored_rubric(db: Database, evaluator: str, version: str) -> Rubric | None:
+    document = get_rubric(db, evaluator, version)
+    return Rubric.from_json(document) if document else None
+
+
+def carry_over(db: Database, evaluator: str, version: str) -> int:
+    """Copy the labels given under other rubrics to this version's, and say of how many runs.
+
+    Each keeps the chance that it was drawn with. The originals stay, and so do the older versions' figures.
+    """
+    labels, draws = Labels(db), Draws(db, evaluator, version)
+    with db.transaction():
+        earlier = labels.under_other_rubrics(evaluator, version)
+        given = [label for people in earlier.values() for label in people]
+        for label in given:
+            labels.copy(label, version)
+        for other in {
+            each
+            for source in {label.version for label in given}
+            for each in same_rubric(db, evaluator, source)
+        }:
+            draws.copy_from(other)
+    return len(earlier)
+
+
+def carry_over_offer(evaluator: str, version: str, runs: int) -> str:
+    return (
+        f"{runs:,} labels were given under other criteria, or criteria that were not recorded. If "
+        f"they still hold, "
+        f"carry them over: agentlens-otel review carry-over --evaluator {evaluator} --version {version}"
+    )
