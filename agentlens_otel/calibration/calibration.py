@@ -67,6 +67,8 @@ class Calibration:
     unit: str = "run"
     # Whether the labels were given under other criteria, and nobody has said that they still hold.
     is_borrowed: bool = False
+    # For a sheet of scores, which names no pass mark: the usual one, by which passes and fails are counted.
+    assumed_mark: float | None = None
 
     @property
     def ready(self) -> bool:
@@ -81,6 +83,8 @@ class Calibration:
         """What the labels come to, for someone who is no statistician."""
         agreement, errors = self.agreement, len(self.errors)
         found = what_happened(agreement, self.unit)
+        if self.assumed_mark:
+            found = f"Taking {self.assumed_mark:g} or more as a pass, t{found[1:]}"
         if self._too_many_errors:
             return (
                 f"Not ready to gate: the judge gave no verdict on {errors:,} of "
@@ -89,7 +93,8 @@ class Calibration:
         if self.is_borrowed:
             return f"{found} Not ready to gate: those labels were given under other criteria."
         if agreement.too_few:
-            return f"{found} That is too few to tell whether it can be trusted."
+            besides = f" Besides, {agreement.problem}." if agreement.problem else ""
+            return f"{found} That is too few to tell whether it can be trusted.{besides}"
         if agreement.ready:
             return f"{found} Ready to gate: it agrees well enough to block a release on."
         return (
@@ -108,7 +113,10 @@ class Calibration:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return self.agreement.to_json() | {
+        figures = self.agreement.to_json()
+        if self.assumed_mark:
+            figures["at_usual_mark"] = {"min_score": self.assumed_mark, "confusion": figures.pop("confusion")}
+        return figures | {
             "ready": self.ready,
             "verdict": self.verdict,
             "next_step": self.next_step,
@@ -144,16 +152,16 @@ def calibrate(
     kind: Kind, pairs: Sequence[Pair], *, top: float = 5, left_out: Mapping[str, int] | None = None
 ) -> Calibration:
     """`top` is the end of the scale, for scores. Scores without outcomes pass at the usual mark."""
-    if kind == "ordinal":
-        pairs = [
-            pair if pair.outcomes else _with_usual_outcomes(pair, Scale.up_to(int(top))) for pair in pairs
-        ]
+    usual = Scale.up_to(int(top)) if kind == "ordinal" and not any(p.outcomes for p in pairs) else None
+    if usual:
+        pairs = [_with_usual_outcomes(pair, usual) for pair in pairs]
     twice = list(filter(None, map(_between_people, pairs)))
     return Calibration(
         _agreement(kind, pairs, top),
         _agreement(kind, twice, top) if twice else None,
         _disagreements(kind, pairs),
         {reason: count for reason, count in (left_out or {}).items() if count},
+        assumed_mark=usual.min_score if usual else None,
     )
 
 
@@ -206,9 +214,7 @@ def _disagreements(kind: Kind, pairs: Sequence[Pair]) -> list[Disagreement]:
 
 
 def calibration_of(db: Database, evaluator: str, version: str) -> Calibration | None:
-    """Against the labels under its rubric that it was not tuned on. None if it has judged none of
-    their runs.
-    """
+    """Against the labels under its rubric that it was not tuned on. None if it has judged none of those."""
     labels = Labels(db)
     verdicts, tuned = labels.verdicts(evaluator).get(version, {}), labels.tuned_on(evaluator, version)
     return calibrate_verdicts(labels.fair_test(evaluator, version), verdicts, tuned_on=len(tuned))

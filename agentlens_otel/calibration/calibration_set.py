@@ -17,7 +17,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.evaluators.concurrency import map_bounded
 from agentlens_otel.evaluators.scale import Scale, scale_of
-from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.model import Case, EvalResult, Run, Scope
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.batch import keep_offline_run, keep_outside_rates
 from agentlens_otel.review.judges import judges_by_name, stored_judge
@@ -51,13 +51,15 @@ class Member:
 def stored_set(
     db: Database, evaluator: str, version: str, labelled: LabelsByRun | None = None
 ) -> list[Member]:
-    """With the verdicts of `version`. The labels default to those under its rubric."""
+    """With the verdicts of `version`. The default is every labelled run, whatever the criteria."""
     labels, results = Labels(db), Results(db)
     verdicts = labels.verdicts(evaluator).get(version, {})
-    scope = next((each.scope for each in versions(db) if each[:2] == (evaluator, version)), "run")
+    scope: Scope = next((each.scope for each in versions(db) if each[:2] == (evaluator, version)), "run")
+    if labelled is None:
+        labelled = labels.by_run(evaluator, version) | labels.under_other_rubrics(evaluator, version)
     return [
         Member(stored, labels.case(key), people, verdicts.get(key))
-        for key, people in (labels.by_run(evaluator, version) if labelled is None else labelled).items()
+        for key, people in labelled.items()
         if (stored := results.stored_subject(key, scope))
     ]
 

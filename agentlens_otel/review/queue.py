@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Literal
 
-from agentlens_otel.errors import InputError
+from agentlens_otel.errors import InputError, StoreError
 from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import Case, EvalResult, Run
 from agentlens_otel.review.label_text import read_label
@@ -102,12 +103,21 @@ class ReviewQueue:
         self, labeller: str, window: Window, now: float, wanted: RunKey | None = None
     ) -> RunKey | None:
         """Hand a person the run that they want or have open, or else the first that nobody else has open."""
-        with self._db.transaction():
-            self._db.lock(f"review {self.evaluator}")
-            keys, opened = self.keys_waiting(window, labeller), self._draws.opened(now)
-            own = (key for key in (wanted, opened.pop(labeller, None)) if key in keys)
+        keys = self.keys_waiting(window, labeller)
+
+        def choose(opened: dict[str, RunKey]) -> RunKey:
+            own = (key for key in (wanted, opened.pop(labeller, None)) if key and key in keys)
             free = (key for key in keys if key not in opened.values())
-            if key := next(chain(own, free, keys), None):
+            return next(chain(own, free, keys))
+
+        if not keys:
+            return None
+        opened = self._draws.opened(now)
+        if opened.get(labeller) != (key := choose(opened)):
+            # A store that is busy, or may only be read, still shows a run. At worst two people get it.
+            with suppress(StoreError), self._db.transaction():
+                self._db.lock(f"review {self.evaluator}")
+                key = choose(self._draws.opened(now))
                 self._draws.open(key, labeller, now)
                 self._draws.hand_out([key], window)
         return key
@@ -136,10 +146,9 @@ class ReviewQueue:
         """Record pass, fail or a grade. The rate counts it if the run was drawn and not picked `by_hand`."""
         if note and len(note) > LONGEST_NOTE:
             raise InputError(f"the note has {len(note):,} characters; shorten it to {LONGEST_NOTE:,}")
-        said = read_label(text, self.scale(key))
-        label = Label(
-            *key, self.evaluator, self.version, storable(labeller), *said, "hand", note and storable(note)
-        )
+        outcome, grade, top = read_label(text, self.scale(key))
+        whose = *key, self.evaluator, self.version, storable(labeller)
+        label = Label(*whose, outcome, grade, top, "hand", note and storable(note))
         if not by_hand and self._draws.holds(key):
             label = label._replace(picked_by="queue")
         return self._labels.put(label, now)

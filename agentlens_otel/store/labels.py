@@ -116,6 +116,10 @@ class Labels:
 
     def rename(self, old: str, new: str) -> None:
         """A label stays as it is where the new name already has one on that run."""
+        # Every page of a named person asks for this, so it takes the write lock only if there is work.
+        known = "SELECT 1 FROM labels WHERE labeller = ? UNION SELECT 1 FROM open_reviews WHERE labeller = ?"
+        if not self._db.query(known, [old, old]):
+            return
         with self._db.transaction():
             self._db.execute(
                 "UPDATE labels SET labeller = ? WHERE labeller = ? AND NOT EXISTS (SELECT 1 FROM labels l"
@@ -140,9 +144,7 @@ class Labels:
         return self._select(clauses, [*values, labeller])
 
     def by_run(self, evaluator: str, version: str) -> LabelsByRun:
-        """Each person's latest label of each run under this version's rubric, in the order of first
-        labels.
-        """
+        """Each person's label of each run under this version's rubric, the first given first."""
         under, values = self._under(evaluator, version)
         return _by_run(self._select(f"{under} ORDER BY id", values))
 

@@ -222,9 +222,7 @@ def drawn_labels(db: Database, version: tuple[str, str], window: Window) -> list
 
 
 def _drawn_label(rows: list[Row]) -> DrawnLabel:
-    """From a row for each label and draw of one run. All its draws use one number, so the largest
-    chance counts.
-    """
+    """From a row for each label and draw of a run. Its draws use one number, so the largest chance counts."""
     service, agent, dimensions, at, verdict, p_judged = rows[0][2:8]
     people, chances, firsts, lasts = {}, [], [], []
     for labeller, outcome, *_, chance, first, last, p_when_drawn in rows:

@@ -34,9 +34,7 @@ def random_number(purpose: str, key: tuple[str, str]) -> float:
 
 
 def review_number(key: tuple[str, str], salt: str = "") -> float:
-    """Every draw takes the runs whose random number is below their chance, so a larger draw holds a
-    smaller one.
-    """
+    """A draw takes the runs whose number is below their chance, so a larger draw holds a smaller one."""
     return random_number(f"review{salt}", key)
 
 
@@ -94,7 +92,7 @@ def labelled_periods(
     def labels_in(start: float, end: float) -> int:
         return bisect.bisect_left(ordered, end) - bisect.bisect_left(ordered, start)
 
-    ends = {first: end for first, end in spans}
+    ends = dict(spans)
     for start, end in pairwise(sorted({edge for span in spans for edge in span})):
         reach = max(reach, ends.get(start, reach))
         if end > reach:

@@ -1,6 +1,4 @@
-"""Who is labelling: the name that they typed, or else their browser. It tells people apart and
-proves nothing.
-"""
+"""Who is labelling: the name that they typed, or else their browser. It only tells people apart."""
 
 import re
 import secrets

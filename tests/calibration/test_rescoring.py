@@ -154,11 +154,11 @@ def test_scores_calibrate_a_graded_judge_and_pass_at_its_own_mark(store, judge_s
     )
     configure(judge_server, spec)
     [judge] = build_evaluators(load_config(), None)
-    for grade in [1, 2, 3, 4, 5] * 2:
+    for grade in [1, 2, 3, 4, 5] * 4:
         stored = store.run(output=f"zgrade{grade}")
         store.keep(stored, replace(judge.evaluate(stored.run), reason=None))
 
-    label_some(10, lambda row: row["output"][-1])
+    label_some(20, lambda row: row["output"][-1])
 
     figures = cli_json("calibrate", "--save", "set.csv")
     assert (figures["kind"], figures["scale"], figures["exact"], figures["ready"]) == (

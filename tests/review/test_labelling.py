@@ -28,7 +28,7 @@ def test_the_sheet_is_blind_shuffled_and_safe_to_open(store):
     cli("review", "export", "--evaluator", "polite", "-n", 30, "--out", "labels.csv")
 
     rows = read_rows()
-    assert list(rows[0])[1:] == "trace_id span_id evaluator version input context output human".split()  # noqa: SIM905
+    assert list(rows[0])[1:] == "trace_id span_id evaluator version input context output human note".split()  # noqa: SIM905
     assert (len(rows), {(row["input"], row["human"]) for row in rows}) == (30, {("'=HYPERLINK(1)", "")})
     assert len(rows[0]["context"]) < 32_767
     assert [row["output"] for row in rows] not in (
@@ -146,16 +146,16 @@ def test_the_queue_serves_labels_and_undoes(store):
     store.fill(8, 2)
     queue = ReviewQueue(store.db, "polite", "v1")
     queue.draw(3)
-    first = queue.next()
+    [first] = queue.waiting(1)
 
     assert queue.label(first.key, "fail", MIDNIGHT, labeller="al") == "new"
     assert (queue.count_waiting(), first.key in queued_runs(store.db)) == (2, False)
     assert not queue.undo(first.key, labeller="bo")
     assert queue.undo(first.key, labeller="al")
-    assert queue.next() == first
+    assert queue.waiting(1) == [first]
 
     queue.label(first.key, "fail", MIDNIGHT, by_hand=True)
-    assert queue.next() == first
+    assert queue.waiting(1) == [first]
 
     erase_runs(store.db, [first.key])
     assert first.key not in labelled_runs(store.db) | queued_runs(store.db)

@@ -153,7 +153,7 @@ def test_review_shows_the_criteria_and_not_those_that_a_run_plants(judge_server)
         serve.settle()
         page = serve.read(serve.post("/review/draw", {}))
 
-    assert "Criteria 4 of 5 passes Confirms the amount What the judge was asked" in page
+    assert "The rule to apply Confirms the amount A grade of 4 or more out of 5 passes. 5: " in page
 
 
 def test_labels_give_the_corrected_rate_and_the_confusion_matrix(ui):
@@ -177,7 +177,7 @@ def test_a_graded_judge_takes_grades_and_keeps_its_confusion_matrix(ui):
     label_all(ui, lambda passed: 4 if passed else 1)
 
     page = ui.read("/judge")
-    assert "Spearman 1.000" in page
+    assert re.search("Spearman Whether [^.]*. 1.000", page)
     assert "3 agreed 0 false fails People: fail 0 false passes 2 agreed" in page
 
 
