@@ -150,7 +150,7 @@ class ConversationReader:
     def _open_turn(self, stored: StoredRun) -> Turn:
         waiting = Conversations(self._db).open_turns_of_trace(stored.key[0])
         checks = [check for turn in waiting if turn.stored.key == stored.key for check in turn.checks]
-        return Turn(RunDetails(stored, None, sorted(checks, key=worst_first), (), 0, set(), ()), False)
+        return Turn(RunDetails(stored, None, sorted(checks, key=worst_first), {}, 0, set(), ()), False)
 
 
 def _without_whole_results(turn: Turn) -> Turn:

@@ -53,6 +53,7 @@ def carry_over(db: Database, evaluator: str, version: str) -> int:
 
 def carry_over_offer(evaluator: str, version: str, runs: int) -> str:
     return (
-        f"{runs:,} labels were given under other criteria, or criteria that were not recorded. If they still hold, "
+        f"{runs:,} labels were given under other criteria, or criteria that were not recorded. "
+        "If they still hold, and the new criteria were not written to fit those runs, "
         f"carry them over: agentlens-otel review carry-over --evaluator {evaluator} --version {version}"
     )
