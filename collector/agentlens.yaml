@@ -1,6 +1,6 @@
 # The standalone receiver: agentlens-otel serve --config collector/agentlens.yaml
 #
-# With no `evaluators`, the free checks see every run. Two judges join them once a model is set,
+# With no `evaluators`, the free checks see every run. Three judges join them once a model is set,
 # here or by $AGENTLENS_JUDGE_MODEL.
 
 judge:

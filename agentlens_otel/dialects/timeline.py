@@ -150,7 +150,7 @@ class Timeline:
         steps, context = list(map(self._retrieval_step, views)), list(self._run.context)
         if not context or any(step.output for step in steps):
             return steps
-        if len(steps) == 1:
+        if len(steps) == 1 and steps[0].output is None:
             return [replace(steps[0], output=context)]
         return [*steps, Step("retrieval", "context", output=context, **self._no_span("context"))]
 
@@ -158,6 +158,8 @@ class Timeline:
         query = found([view], "query", _query) or found([view], "input", _query)
         passages = retrieved_by(view)
         kept = list(map(self._content.limit.marked, passages[0])) if passages else None
+        if kept is None and _found_nothing(view):
+            kept = []
         name = view.span.name.removeprefix("retrieval ")
         return self._step("retrieval", name, [view], query and query[0], kept)
 
@@ -201,6 +203,12 @@ def _holders_first(steps: list[Step]) -> tuple[Step, ...]:
 def _model_of(call: ModelCall) -> str:
     named = found(call[::-1], "model", model_name)
     return named[0] if named else call[0].span.name
+
+
+def _found_nothing(view: SpanView) -> bool:
+    """An empty search, which a judge must not take for one that was not recorded."""
+    recorded = [*view.values("documents", blank_too=True), *view.values("output", blank_too=True)]
+    return bool(recorded) and tolerantly(unwrap_call, recorded[0][0]) in ([], (), {"documents": []})
 
 
 def _query(value: Any) -> str | None:

@@ -18,7 +18,7 @@ from agentlens_otel.evaluators.checks.grounded_numbers import GroundedNumbers
 from agentlens_otel.evaluators.checks.outcome import HasAnswer, LastToolSucceeded
 from agentlens_otel.evaluators.custom import FunctionEvaluator, registered
 from agentlens_otel.evaluators.definition import Definition, parameters
-from agentlens_otel.evaluators.judges.overall import AnswerRelevance, Faithfulness
+from agentlens_otel.evaluators.judges.overall import AnswerRelevance, Faithfulness, TaskCompletion
 from agentlens_otel.evaluators.judges.panel import LLMPanel
 from agentlens_otel.evaluators.kinds import BUILT_IN
 from agentlens_otel.evaluators.sampled import SampledEvaluator
@@ -38,7 +38,7 @@ def default_checks() -> list[Evaluator]:
 
 
 def default_judges() -> list[Judge]:
-    return [AnswerRelevance(), Faithfulness()]
+    return [AnswerRelevance(), Faithfulness(), TaskCompletion()]
 
 
 def build_evaluators(config: Config, cache: JudgeCache | None) -> list[Evaluator]:

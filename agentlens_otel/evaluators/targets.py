@@ -11,6 +11,7 @@ from agentlens_otel.config.settings import Section
 from agentlens_otel.evaluators.definition import UNVERSIONED, DefinedEvaluator, OneOrMore, Text
 from agentlens_otel.evaluators.versioning import digest
 from agentlens_otel.model import Conversation, EvalResult, Run, Scope, Step, StepKind
+from agentlens_otel.text import as_text
 
 NO_SUCH_STEP = "no such step: the run has none of those that `steps` names"
 
@@ -42,6 +43,13 @@ class StepChoice(Section):
 def is_own_agent(run: Run, step: Step) -> bool:
     """Whether the step is the agent that took the request, and so no sub-agent."""
     return step.kind == "agent" and step is run.timeline[0]
+
+
+def answering_step(run: Run) -> Step | None:
+    """The model call that gave the final answer."""
+    answer = (run.output or "").strip()
+    calls = (step for step in reversed(run.timeline) if step.kind == "model" and step.output)
+    return next((step for step in calls if as_text(step.output).strip() == answer), None)
 
 
 def _spelled_out(given: Any) -> Any:

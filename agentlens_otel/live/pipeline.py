@@ -69,7 +69,7 @@ class Pipeline:
         readers: Sequence[MetricReader] = (),
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._store, self._clock = store, clock
+        self._store, self._clock, self._kinds = store, clock, kinds
         self._policy = build_policy(config, store, evaluators)
         self.reader = Reader(config.fields)
         pusher = MetricPusher(senders["metrics"]) if "metrics" in senders and not meter_provider else None
@@ -222,7 +222,9 @@ class Pipeline:
 
     def _check_models(self) -> None:
         self._upkeep.check_models(self._policy)
-        self._upkeep.tell_of_upgrade(self._policy)
+        # `rejudge` makes none of the new calls, and leaves the news for the process that does.
+        if "live" in self._kinds:
+            self._upkeep.tell_of_upgrade(self._policy)
 
     def _each_second(self) -> bool:
         self._upkeep.each_second(self._policy)

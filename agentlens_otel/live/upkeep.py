@@ -72,12 +72,22 @@ class Upkeep:
 
     def tell_of_upgrade(self, policy: Policy) -> None:
         """Once for a store whose judges were those of an earlier release."""
-        if policy.evaluators.judges and self._store.health.is_untold("upgrade"):
-            self._monitor.notice(
-                "upgrade",
-                "the judges' prompts have changed with this release, so each has a new version and its rate "
-                "starts afresh; `agentlens-otel rejudge` gives it the past runs. Some model calls are new: "
-                "`task_completion` is a default judge (list `evaluators` to do without it), a judge is asked "
-                "which step was at fault after each failure (`blame: false`), and failures are sorted into "
-                "problems (`problems: false`)",
-            )
+        if not (policy.evaluators.judges and self._store.health.is_untold("upgrade")):
+            return
+        config = policy.config
+        calls = {
+            "`task_completion` is now a default judge (list `evaluators` to do without it)": (
+                config.evaluators is None
+            ),
+            "a judge is asked which step was at fault after each failure (`blame: false` turns that off)": (
+                config.blame
+            ),
+            "failures are sorted into problems (`problems: false` turns that off)": config.problems,
+        }
+        new = "; ".join(call for call, is_made in calls.items() if is_made)
+        self._monitor.notice(
+            "upgrade",
+            "the judges' prompts have changed with this release, so each judge has a new version and its "
+            "rate starts afresh; `agentlens-otel rejudge` gives it the past runs"
+            + (new and f". Some model calls are new: {new}"),
+        )

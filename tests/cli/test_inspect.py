@@ -81,7 +81,7 @@ def test_the_prompt_is_the_judges_own():
 def test_without_a_judge_the_default_judges_prompts_are_shown(config):
     (run,) = json.loads(inspect(trace(CHAT | CONTENT), "--prompt", "--json", config=config))
 
-    assert len(run["prompts"]) == 2
+    assert len(run["prompts"]) == 3
     assert all("Write to ada@example.org" in prompt for prompt in run["prompts"].values())
 
 

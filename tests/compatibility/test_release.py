@@ -9,6 +9,7 @@ from tests.support.judged_store import cli, cli_json
 from tests.support.live import fair, judge, report, write_config
 from tests.support.postgres import default_store
 from tests.support.serve import Serve
+from tests.support.waiting import eventually
 
 FILL = """
 import json, sys, time
@@ -36,6 +37,17 @@ with Serve(settings, Clock(time.time() - 40 * 86400)) as serve:
 with Serve(settings | {"judge": {}}, serve.clock) as serve:
     send(serve, 9, 1)
     serve.advance(11)
+"""
+ONE_RUN = """
+import sys
+from agentlens_otel import Faithfulness, MockLLM
+from tests.support.serve import Serve
+from tests.support.traces import TraceBuilder
+
+judge = Faithfulness(client=MockLLM(['{"reasoning": "Fine.", "score": 5}']))
+with Serve({"store": sys.argv[1], "evaluators": [judge]}) as serve:
+    serve.send(TraceBuilder().run())
+    serve.settle()
 """
 REPORT = "from agentlens_otel.cli import main; main(['report', '--json', '--since', '2020-01-01'])"
 
@@ -92,3 +104,23 @@ def test_released_runs_whose_chance_is_unknown_give_no_rate(run_released, judge_
 
     assert [(each["pass"], each["fail"]) for each in json.loads(done.stdout)] == [(0, 0)]
     assert "stored without their chance of being sampled" in done.stderr
+
+
+def test_the_first_start_says_what_changed_and_which_calls_are_new(run_released, judge_server, caplog):
+    settings = {"judge": judge_server.settings, "store": default_store()}
+    run_released(ONE_RUN, settings["store"])
+    write_config(settings)
+    cli_json("rejudge", "--evaluator", "faithfulness")
+
+    said = []
+    for _ in range(2):
+        caplog.clear()
+        with Serve(settings | {"problems": False}) as serve:
+            serve.upkeep()
+            if not said:
+                eventually(lambda: "new version" in caplog.text)
+        said.append(caplog.text)
+
+    assert all(part in said[0] for part in ("agentlens-otel rejudge", "`task_completion`", "`blame: false`"))
+    assert "problems" not in said[0]
+    assert "new version" not in said[1]

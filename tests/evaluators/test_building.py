@@ -74,6 +74,7 @@ def test_the_default_set():
         *CHECKS,
         "answer_relevance",
         "faithfulness",
+        "task_completion",
     ]
 
 

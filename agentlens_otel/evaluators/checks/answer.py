@@ -45,6 +45,7 @@ def _normal(text: str, case_sensitive: bool, normalise_whitespace: bool) -> str:
 class AnswerCheck(Check):
     """Looks at the answer, or with `path` at one value of a JSON answer."""
 
+    blames_answer = True
     path: str | list[StrictInt | str] | None = None
 
     @abstractmethod

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PositiveInt
 
-from agentlens_otel.evaluators.checks.check import CUT, Check, Finding, blaming, quoted
+from agentlens_otel.evaluators.checks.check import CUT, Check, Finding, blaming, failed_step, quoted
 from agentlens_otel.evaluators.definition import OneOrMore
-from agentlens_otel.model import Case, Run
+from agentlens_otel.model import Case, Run, Step
 from agentlens_otel.text import as_text, one_line, storable
 
 
@@ -34,6 +34,9 @@ class NoError(Check):
                 named = (i for i, call in enumerate(run.tools) if call.error and call.name in errors[0])
                 return Finding(False, reason, details=next((blaming(run, index) for index in named), None))
         return Finding(True, "no error")
+
+    def _step_at_fault(self, run: Run, details: Mapping[str, Any]) -> Step | None:
+        return super()._step_at_fault(run, details) or failed_step(run)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class NoGivingUp(Check):
     """The answer does not say that the agent cannot do the task: in English, or in one of `phrases`."""
 
     kind = "no_giving_up"
+    blames_answer = True
     phrases: Annotated[list[Text] | None, OneOrMore] = None
     _: KW_ONLY
     built_in: bool = True

@@ -38,6 +38,7 @@ class GroundedNumbers(Check):
     """
 
     kind = "grounded_numbers"
+    blames_answer = True
     revision = 2
 
     def _inspect(self, run: Run, case: Case | None) -> Finding:

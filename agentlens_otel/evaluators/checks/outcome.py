@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agentlens_otel.evaluators.checks.check import MAX_CHARS, Check, Finding, blaming, quoted
-from agentlens_otel.model import Case, Run, ToolCall
+from agentlens_otel.evaluators.checks.check import MAX_CHARS, Check, Finding, blaming, failed_step, quoted
+from agentlens_otel.model import Case, Run, Step, ToolCall
 from agentlens_otel.text import as_text, storable
 
 _PAUSED = Finding(None, "the run stopped on purpose, as for an approval or a handoff")
@@ -46,6 +46,7 @@ class HasAnswer(Check):
     """The run ended with an answer, unless it paused or handed the user over to a person."""
 
     kind = "has_answer"
+    blames_answer = True
 
     def _inspect(self, run: Run, case: Case | None) -> Finding:
         answer = run.output
@@ -68,6 +69,9 @@ class HasAnswer(Check):
             return Finding(None, "the run ended by asking for a tool, and may go on in another trace")
         after = f", after a call of {last.name}" if last else ""
         return Finding(False, storable(flaw or f"the run ended without an answer{after}"))
+
+    def _step_at_fault(self, run: Run, details: Mapping[str, Any]) -> Step | None:
+        return failed_step(run) if run.error else super()._step_at_fault(run, details)
 
 
 def _why_no_answer(text: str, run: Run) -> str | None:

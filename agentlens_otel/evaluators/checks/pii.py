@@ -22,6 +22,7 @@ class NoPii(Check):
     """The answer has no email address, phone number, card number or key, other than those the user gave."""
 
     kind = "no_pii"
+    blames_answer = True
     presets: Annotated[Annotated[list[Preset], Field(min_length=1)] | None, OneOrMore] = None
 
     def _inspect(self, run: Run, case: Case | None) -> Finding:

@@ -304,6 +304,11 @@ class ModelJudge(AsksModel, RunJudge):
     def _passes(self, score: float) -> bool:
         """Whether a score from 0 to 1 is a pass."""
 
+    @property
+    def wording(self) -> str:
+        """All its criteria, as the model is given them."""
+        return "\n\n".join(task.criteria for task in self._tasks)
+
     def _shows(self, variable: str) -> bool:
         return self.template is None or variable in Template(self.template).get_identifiers()
 
@@ -331,8 +336,7 @@ class ModelJudge(AsksModel, RunJudge):
     async def blame(self, run: Run, failed: EvalResult) -> str | None:
         if self.steps or failed.passed is not False:
             return failed.blamed_span_id
-        criteria = "\n\n".join(task.criteria for task in self._tasks)
-        question, offered = blame_question(run, criteria, failed.reason)
+        question, offered = blame_question(run, self.wording, failed.reason)
         return blamed_step(await self._asker.ask(question), offered) if offered else None
 
     async def _judge(self, subject: Subject, *, patient: bool) -> EvalResult:

@@ -189,3 +189,10 @@ class ContextRelevance(Preset):
     steps: Steps = field(
         default_factory=lambda: StepChoice(kind="retrieval"), kw_only=True, metadata=UNVERSIONED
     )
+
+    def _skip_reason(self, subject: Subject) -> str | None:
+        if subject.position is not None:
+            step = subject.run.known_steps()[subject.position]
+            if step.output is None and not step.error:
+                return "no content: what the search found was not recorded; is content capture on?"
+        return super()._skip_reason(subject)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentlens_otel.evaluators.judges.prompt_parts import Entry, PartBuilder, PromptPart
-from agentlens_otel.evaluators.targets import is_own_agent
+from agentlens_otel.evaluators.targets import answering_step, is_own_agent
 from agentlens_otel.model import Conversation, Run, Step, ToolDefinition
 from agentlens_otel.text import as_text, one_line
 
@@ -35,7 +35,9 @@ class Record:
 
     def work(self, run: Run) -> PromptPart:
         """All that lies between the request and the answer. Passages have a part of their own."""
-        return PromptPart([*self._steps(run, _without(run.known_steps(), _answering(run)), passages=False)])
+        return PromptPart(
+            [*self._steps(run, _without(run.known_steps(), answering_step(run)), passages=False)]
+        )
 
     def conversation(self, conversation: Conversation) -> dict[str, PromptPart]:
         """Every turn once. Of the history that each run repeats, only the first run's is new."""
@@ -47,7 +49,7 @@ class Record:
                 instructions.update(new)
                 entries.append(self._text("new_instructions", "\n".join(new)))
             entries.append(self._text("user_message", run.input or _NOT_RECORDED, turn=turn))
-            steps, answering = run.known_steps(), _answering(run)
+            steps, answering = run.known_steps(), answering_step(run)
             retrieved = {passage for step in steps for passage in _passages(step)}
             entries += self._builder.passages(each for each in run.context if each not in retrieved).entries
             entries += self._steps(run, _without(steps, answering))
@@ -146,12 +148,6 @@ def has_content(run: Run, position: int) -> bool:
     related = {"agent": _inside, "model": _asked_for}.get(step.kind)
     shown = [step, *(related(step, later) if related else ())]
     return any(each.input is not None or each.output is not None for each in shown)
-
-
-def _answering(run: Run) -> Step | None:
-    """The model call that gave the final answer, which is shown as the answer and not again."""
-    calls = (step for step in reversed(run.timeline) if step.kind == "model" and step.output)
-    return next((step for step in calls if as_text(step.output).strip() == (run.output or "").strip()), None)
 
 
 def _answer(run: Run) -> str:
