@@ -1,7 +1,9 @@
 # Each target makes the virtual environment it needs.
 PYTHON ?= python3
 BIN = .venv/bin
-INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+# uv installs several times faster than pip, so it is used where it is present.
+PIP = $(BIN)/python -m pip install --disable-pip-version-check
+INSTALL = $(if $(shell command -v uv),uv pip install --python $(BIN)/python --compile-bytecode,$(PIP)) --quiet --editable
 
 .PHONY: demo test lint
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.needs import PROJECT, setting
+from tests.support.needs import PROJECT, program, setting
 
 
 def run(*command):
@@ -17,11 +17,11 @@ def run(*command):
 @pytest.mark.timeout(900)
 def test_the_demo_works_from_a_wheel_and_from_a_git_url(tmp_path):
     setting("TEST_INSTALL", "a package index and a few minutes")
-    run(sys.executable, "-m", "venv", "venv")
-    pip, command = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/agentlens-otel"
-    run(pip, "wheel", "--no-deps", "--wheel-dir", "dist", PROJECT)
+    uv, command = program("uv"), tmp_path / "venv/bin/agentlens-otel"
+    run(uv, "venv", "--python", sys.executable, "venv")
+    run(uv, "build", "--wheel", "--out-dir", "dist", PROJECT)
 
     for source in (*tmp_path.glob("dist/*.whl"), f"git+{PROJECT.as_uri()}"):
-        run(pip, "install", "--no-compile", source)
+        run(uv, "pip", "install", "--python", "venv", source)
         assert "3 of 15 runs failed" in run(command, "demo", "--exit")
-        run(pip, "uninstall", "--yes", "agentlens-otel")
+        run(uv, "pip", "uninstall", "--python", "venv", "agentlens-otel")
