@@ -9,7 +9,7 @@ from string import digits
 from agentlens_otel.evaluators.checks.amounts import Amount, amounts_in, spelled_in, stands_alone, written_out
 from agentlens_otel.evaluators.checks.check import CUT, MAX_CHARS, TOO_LONG, Check, Finding
 from agentlens_otel.evaluators.checks.identifiers import ids_in, not_given
-from agentlens_otel.evaluators.checks.ledger import Ledger
+from agentlens_otel.evaluators.checks.known_numbers import KnownNumbers
 from agentlens_otel.evaluators.checks.sources import Sources, plain_sources, sources_of
 from agentlens_otel.model import Case, Run
 from agentlens_otel.text import storable
@@ -68,8 +68,8 @@ class GroundedNumbers(Check):
             )
         if sum(text.count(digit) for text in (given, *sources.written) for digit in digits) > _MAX_DIGITS:
             return Finding(None, f"too many numbers to compare (the limit is {_MAX_DIGITS:,} digits)")
-        ledger = Ledger(given, f"{run.input or ''}\n{answer}")
-        amounts, ids = ledger.unexplained(amounts), not_given(ids, given)
+        known = KnownNumbers(given, f"{run.input or ''}\n{answer}")
+        amounts, ids = known.unexplained(amounts), not_given(ids, given)
         if not amounts and not ids:
             return grounded
         if run.cut:
@@ -83,7 +83,7 @@ class GroundedNumbers(Check):
         if amounts:
             earlier = list(islice(amounts_in("\n".join(reversed(sources.written))), _MAX_CLAIMS))
             talk = "\n".join([*sources.asked, rest])
-            amounts = ledger.unreachable(amounts, [*written, *earlier], talk)
+            amounts = known.unreachable(amounts, [*written, *earlier], talk)
         if not (unfounded := _without_excuse(amounts, ids, sources, run)):
             return Finding(
                 None, f"may be worked out, or from a source that was not recorded: {_listed(doubtful)}"
@@ -108,8 +108,8 @@ def _without_excuse(amounts: list[Amount], ids: list[str], sources: Sources, run
     """Leaves out what cannot be checked, because the agent may have read it where the trace does not show."""
     # With nothing looked up to compare them with, earlier words may rest on a look-up that was not kept.
     fetched, written = "\n".join(sources.fetched), "\n".join(sources.written)
-    if amounts and written and not Ledger(fetched, "").has_figures:
-        earlier = Ledger(written, "")
+    if amounts and written and not KnownNumbers(fetched, "").has_figures:
+        earlier = KnownNumbers(written, "")
         amounts = [amount for amount in amounts if not earlier.states(amount)]
     if ids and not any(turn.role == "tool" for turn in run.history) and not any(ids_in(fetched)):
         ids = not_given(ids, written)

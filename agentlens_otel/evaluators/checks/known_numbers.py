@@ -67,7 +67,7 @@ _FLAT_OBJECT = re.compile(r"\{[^{}]*\}")
 _MAX_OPERANDS = 8
 
 
-class Ledger:
+class KnownNumbers:
     """The numbers that an agent was given, and what simple arithmetic makes of its amounts."""
 
     def __init__(self, given: str, conversation: str) -> None:
