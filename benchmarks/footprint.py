@@ -1,44 +1,55 @@
-"""The receiver's start-up and memory. With --mlflow, also those of MLflow's OTLP server, and its CPU.
+"""The receiver's start-up and memory. With --phoenix, also those of Phoenix, and its CPU.
 
-python -m benchmarks.footprint [--mlflow PATH_TO_THE_MLFLOW_COMMAND]
+python -m benchmarks.footprint [--phoenix PATH_TO_THE_PHOENIX_COMMAND]
 """
 
 import argparse
 import os
 import signal
-import socket
+import sqlite3
 import subprocess
+import time
 import urllib.request
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from benchmarks import workload
-from benchmarks.harness import ONE_CHECK, cpu_seconds, memory_mb, post_all, scratch, wait_until_assembled
-from benchmarks.receiver import floor
+from benchmarks.harness import (
+    DEFAULT_CHECKS,
+    SHORT_WAITS,
+    cpu_seconds,
+    memory_mb,
+    post_all,
+    scratch,
+    wait_until_assembled,
+)
+from benchmarks.receiver import count_spans, floor
+from tests.support.postgres import free_port
 from tests.support.serve import ServeProcess
 from tests.support.waiting import eventually
 
-CHUNK = 10_000
+# Times that every capture is sent in one go.
+ROUNDS = 20
 
 
-def footprint(traces: int, *, stay_open: bool) -> tuple[float, float]:
-    """CPU seconds until /healthz answers, and peak memory."""
-    settings = ONE_CHECK | {"assembly": {"settle": 3600 if stay_open else 1}, "store": f"{uuid.uuid4()}.db"}
-    if stay_open:
-        settings["assembly"] |= {"gap_timeout": 3600, "orphan_timeout": 3600}
+def footprint(load: int, *, stay_open: bool) -> tuple[int, float, float]:
+    """Spans sent, CPU seconds until /healthz answers, and peak memory."""
+    waits = dict.fromkeys(SHORT_WAITS, 3600) if stay_open else SHORT_WAITS
+    settings, spans = DEFAULT_CHECKS | {"assembly": waits, "store": f"{uuid.uuid4()}.db"}, 0
     with ServeProcess(settings) as serve:
         assert serve.request("GET", "/healthz").status == 200
         start_up = cpu_seconds(serve.process.pid)
-        for seed in range(traces // CHUNK):
-            post_all(serve.url, workload.requests(CHUNK, seed=seed))
-        if stay_open:
-            assert serve.metric("agentlens_traces_open") == traces
-        else:
+        for seed in range(load):
+            bodies = workload.captured_requests(ROUNDS, seed=seed)
+            post_all(serve.url, bodies)
+            spans += count_spans(bodies)
+        assert serve.metric("agentlens_spans_received_total") == spans
+        if not stay_open:
             wait_until_assembled(serve)
         memory = memory_mb(serve.process.pid)
     Path(settings["store"]).unlink()
-    return start_up, memory
+    return spans, start_up, memory
 
 
 def _group(leader: int) -> list[int]:
@@ -55,49 +66,61 @@ def _answers(url: str) -> bool:
     return False
 
 
-def mlflow(command: str) -> None:
-    """On SQLite with one worker, and with background jobs, telemetry and the price download turned off."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-    arguments = f"--backend-store-uri sqlite:///mlflow.db --host 127.0.0.1 --port {port} --workers 1"
+def _stored_spans() -> int:
+    with closing(sqlite3.connect("phoenix.db")) as db:
+        return db.execute("SELECT count(*) FROM spans").fetchone()[0]
+
+
+def phoenix(command: str) -> None:
+    """On SQLite, with telemetry and downloads turned off, until it has stored every span."""
+    port = free_port()
+    settings = {
+        "HOST": "127.0.0.1",
+        "PORT": str(port),
+        "GRPC_PORT": str(free_port()),
+        "WORKING_DIR": str(Path.cwd()),
+        "TELEMETRY_ENABLED": "false",
+        "ALLOW_EXTERNAL_RESOURCES": "false",
+    }
     server = subprocess.Popen(
-        [command, "server", *arguments.split()],
-        env=os.environ | quiet | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+        [command, "serve"],
+        env=os.environ | {f"PHOENIX_{name}": value for name, value in settings.items()},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
     try:
-        url, bodies = f"http://127.0.0.1:{port}", workload.requests(3200)
-        eventually(lambda: _answers(f"{url}/health"), 300)
+        url, bodies = f"http://127.0.0.1:{port}", workload.captured_requests(3)
+        spans = count_spans(bodies)
+        eventually(lambda: _answers(f"{url}/healthz"), 300)
         start_up = sum(map(cpu_seconds, _group(server.pid)))
-        post_all(url, bodies, {"x-mlflow-experiment-id": "0"})
+        post_all(url, bodies)
+        eventually(lambda: time.sleep(0.5) or _stored_spans() == spans, 600)
         used = sum(map(cpu_seconds, _group(server.pid))) - start_up
         memory = sum(map(memory_mb, _group(server.pid)))
     finally:
         os.killpg(server.pid, signal.SIGTERM)
         server.wait()
     print(
-        f"MLflow: start-up {start_up:.1f} CPU-seconds, {memory:.0f} MB, "
-        f"{used / floor(bodies):.0f} times the floor"
+        f"Phoenix, {spans} spans: start-up {start_up:.1f} CPU-seconds, peak {memory:.0f} MB, "
+        f"{used / spans * 1e6:.0f} µs a span, {used / floor(bodies):.0f} times the floor"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mlflow", type=os.path.abspath)
+    parser.add_argument("--phoenix", type=os.path.abspath)
     arguments = parser.parse_args()
     with scratch():
-        for traces, stay_open in ((10_000, False), (100_000, False), (100_000, True)):
-            start_up, memory = footprint(traces, stay_open=stay_open)
+        for load, stay_open in ((1, False), (10, False), (10, True)):
+            spans, start_up, memory = footprint(load, stay_open=stay_open)
             state = "all open" if stay_open else "handled"
             print(
-                f"{traces:>7} traces, {state:8}: start-up {start_up:.2f} CPU-seconds, peak {memory:.0f} MB",
+                f"{spans:>7} spans, {state:8}: start-up {start_up:.2f} CPU-seconds, peak {memory:.0f} MB",
                 flush=True,
             )
-        if arguments.mlflow:
-            mlflow(arguments.mlflow)
+        if arguments.phoenix:
+            phoenix(arguments.phoenix)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,10 @@ from tempfile import TemporaryDirectory
 
 from tests.support.serve import ServeProcess
 
-ONE_CHECK = {"evaluators": [{"max_steps": 12}], "sampling": {"per_minute": 10}}
+DEFAULT_CHECKS = {"sampling": {"per_minute": 10}}
+ONE_CHECK = DEFAULT_CHECKS | {"evaluators": [{"max_steps": 12}]}
+# Some captures lack an ancestor or their top span.
+SHORT_WAITS = {"settle": 1, "gap_timeout": 1, "orphan_timeout": 1}
 
 
 @contextmanager

@@ -20,19 +20,32 @@ from agentlens_otel.emit.senders import grpc_service
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.spool import Spool
 from benchmarks import workload
-from benchmarks.harness import ONE_CHECK, cpu_seconds, memory_mb, post_all, scratch, wait_until_assembled
+from benchmarks.harness import (
+    DEFAULT_CHECKS,
+    ONE_CHECK,
+    SHORT_WAITS,
+    cpu_seconds,
+    memory_mb,
+    post_all,
+    scratch,
+    wait_until_assembled,
+)
 from tests.support.serve import ServeProcess
 
 REPEATS = 3
-# Variant: traces, spans a request, whether mixed.
+# The first two are the captures with the default checks. The others are synthetic, with one check.
 VARIANTS = {
-    "protobuf": (20_000, 512, False),
-    "grpc": (20_000, 512, False),
-    "json": (10_000, 512, False),
-    "mixed": (40_000, 512, True),
-    "small": (4_000, 8, False),
-    "default-checks": (10_000, 512, False),
+    "captures": lambda: workload.captured_requests(60),
+    "captures-mixed": lambda: workload.captured_requests(10, mixed=True),
+    "protobuf": lambda: workload.requests(20_000),
+    "grpc": lambda: workload.requests(20_000),
+    "json": lambda: workload.requests(10_000),
+    "small": lambda: workload.requests(4_000, 8),
 }
+
+
+def count_spans(bodies: list[bytes]) -> int:
+    return sum(len(workload.spans_in(ExportTraceServiceRequest.FromString(body))) for body in bodies)
 
 
 def floor(bodies: list[bytes]) -> float:
@@ -73,17 +86,19 @@ def send(variant: str, serve: ServeProcess, bodies: list[bytes]) -> None:
         post_all(serve.url, bodies, {"Content-Type": "application/json"} if variant == "json" else None)
 
 
-def receiver(variant: str, bodies: list[bytes], runs: int) -> tuple[float, float]:
+def receiver(variant: str, bodies: list[bytes], spans: int) -> tuple[float, float]:
     """CPU seconds until every run is handled and its spans are deleted, and peak memory."""
-    settings = ONE_CHECK | {"assembly": {"settle": 1}, "store": f"{uuid.uuid4()}/agentlens.db"}
-    if variant == "default-checks":
-        del settings["evaluators"]
+    settings = DEFAULT_CHECKS if variant.startswith("captures") else ONE_CHECK
+    settings = settings | {"assembly": SHORT_WAITS, "store": f"{uuid.uuid4()}/agentlens.db"}
     with ServeProcess(settings) as serve:
         start = cpu_seconds(serve.process.pid)
         send(variant, serve, bodies)
         wait_until_assembled(serve)
         used, memory = cpu_seconds(serve.process.pid) - start, memory_mb(serve.process.pid)
-        assert serve.metric("agentlens_runs_total") == runs
+        assert serve.metric("agentlens_spans_received_total") == spans
+        assert (
+            serve.metric("agentlens_runs_total") > serve.metric("agentlens_runs_total", decision="shed") == 0
+        )
     return used + expiry(serve.config.store), memory
 
 
@@ -102,17 +117,17 @@ def main(variants: list[str]) -> None:
         f" {'range':>10} {'peak MB':>8}"
     )
     for variant in variants:
-        traces, size, mixed = VARIANTS[variant]
-        bodies = workload.requests(traces, size, mixed=mixed)
+        bodies = VARIANTS[variant]()
+        spans = count_spans(bodies)
         sent = [as_json(body) for body in bodies] if variant == "json" else bodies
         rounds = []
         for _ in range(REPEATS):
             with scratch():
-                rounds.append((floor(bodies), *receiver(variant, sent, traces // 20 if mixed else traces)))
+                rounds.append((floor(bodies), *receiver(variant, sent, spans)))
         floors, used, memory = zip(*rounds, strict=True)
         ratios, micros = (
             [b / a for a, b in zip(floors, used, strict=True)],
-            1e6 / traces / workload.SPANS_PER_TRACE,
+            1e6 / spans,
         )
         print(
             f"{variant:15} {median(floors) * micros:14.1f} {median(used) * micros:17.1f}"

@@ -1,4 +1,7 @@
-"""The benchmark workload: traces of one agent span, four model calls and three tool calls, all different."""
+"""The benchmark workloads: real libraries' captures with fresh ids, and synthetic traces that all differ.
+
+A synthetic trace has one agent span, four model calls and three tool calls.
+"""
 
 import json
 import random
@@ -9,6 +12,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from agentlens_otel.emit.records import add_attributes
+from agentlens_otel.otlp.from_json import parse_json, traces_from_json
+from tests.support.needs import SHARED
 
 SPANS_PER_TRACE = 8
 _WORDS = ("order", "refund", "parcel", "lamp", "teapot", "delivery", "invoice", "blanket", "address", "size")
@@ -98,3 +103,42 @@ def requests(traces: int, spans_per_request: int = 512, *, mixed: bool = False, 
             bodies.append(request.SerializeToString())
             batch = []
     return bodies
+
+
+def _captures() -> Iterator[ExportTraceServiceRequest]:
+    """Those that need no log records, each as one request."""
+    for path in sorted((SHARED / "traces").glob("*--*/traces.jsonl")):
+        if not path.with_name("logs.jsonl").exists():
+            capture = ExportTraceServiceRequest()
+            for line in path.read_bytes().splitlines():
+                capture.MergeFrom(traces_from_json(parse_json(line))[0])
+            yield capture
+
+
+def spans_in(request: ExportTraceServiceRequest) -> list[Span]:
+    return [span for each in request.resource_spans for scope in each.scope_spans for span in scope.spans]
+
+
+def captured_requests(rounds: int, *, mixed: bool = False, seed: int = 0) -> list[bytes]:
+    """Every capture so many times, about 512 spans a request. If mixed, 95% of the spans are other traffic."""
+    draw, bodies, request, size, owed = random.Random(seed), [], ExportTraceServiceRequest(), 0, 0
+    for capture in list(_captures()) * rounds:
+        spans, fresh = spans_in(capture), {b"": b""}
+        for span in spans:
+            span.trace_id = fresh.setdefault(span.trace_id, draw.randbytes(16))
+            span.span_id = fresh.setdefault(span.span_id, draw.randbytes(8))
+            span.parent_span_id = fresh.setdefault(span.parent_span_id, draw.randbytes(8))
+        request.MergeFrom(capture)
+        size, owed = size + len(spans), owed + 19 * len(spans) * mixed
+        while owed > 0 or size >= 512:
+            if size >= 512:
+                bodies.append(request.SerializeToString())
+                request, size = ExportTraceServiceRequest(), 0
+                continue
+            traces = -(-min(owed, 512 - size) // SPANS_PER_TRACE)
+            other = [span for _ in range(traces) for span in _spans(draw, _web_trace(draw))]
+            by_resource = request.resource_spans.add()
+            add_attributes(by_resource.resource, {"service.name": "shop", "service.version": "1.0"})
+            by_resource.scope_spans.add(scope={"name": "workload"}, spans=other)
+            size, owed = size + len(other), owed - len(other)
+    return [*bodies, request.SerializeToString()]
