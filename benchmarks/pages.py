@@ -3,8 +3,8 @@
     python benchmarks/pages.py [--results 1000000] [--repeats 7] [--keep FOLDER]
 
 The store holds 30 days of runs from five services, each with two judges' and two checks' results, of which
-8% fail; 1% have feedback, 2% are handled and 500 are labelled. A real `serve` is asked over HTTP.
-With --keep the store is made once and used again.
+8% fail, in twelve problems each; 1% have feedback, 2% are handled and 500 are labelled.
+A real `serve` is asked over HTTP. With --keep the store is made once and used again.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from agentlens_otel.store.feedback import Feedback, Feedbacks
 from agentlens_otel.store.health import Health
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.marks import Marks
+from agentlens_otel.store.problems import Problem, Problems, problem_id
 from agentlens_otel.store.results import Results, StoredRun
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.slices import Slice
@@ -55,6 +57,9 @@ PAGES = {
     "review": "/review",
     "judge": "/judge?evaluator=helpful",
     "judge, 30 days": "/judge?evaluator=helpful&since=30d",
+    "problems": "/problems",
+    "problems, 30 days": "/problems?since=30d",
+    "problems, one service, 30 days": "/problems?service=search&since=30d",
     "status, 30 days": "/status?since=30d",
 }
 
@@ -86,6 +91,15 @@ def make_result(name, run, dice):
     return EvalResult(name, (grade - 1) / 4, passed, reason, details, "v1", "model", 0.5, 1e-4, prompt=prompt)
 
 
+def group_failures(db, dice, now):
+    problems, groups = Problems(db), defaultdict(list)
+    for failure in problems.ungrouped(100_000):
+        groups[failure.result.evaluator, min(int(dice.expovariate(0.3)), 11)].append(failure)
+    for (name, number), failures in groups.items():
+        new = Problem(problem_id(name, number), name, "pattern", f"Mistake {number}", created=now)
+        problems.assign(problems.get(new.id) or new, failures, None, now)
+
+
 def fill(path, count):
     dice, now, runs = random.Random(1), time.time(), count // len(JUDGES + CHECKS)
     with closing(connect(path)) as db:
@@ -107,6 +121,7 @@ def fill(path, count):
                     if number % 50 == 1:
                         Marks(db).add("handled", [stored.key])
                 sums.write(db)
+                group_failures(db, dice, now)
                 Health(db).record({"spans.received": 40_000, "runs.sampled": 5000}, {}, stored.at)
                 while index.catch_up():
                     pass

@@ -120,7 +120,7 @@ def spans_in(request: ExportTraceServiceRequest) -> list[Span]:
 
 
 def captured_requests(rounds: int, *, mixed: bool = False, seed: int = 0) -> list[bytes]:
-    """Every capture so many times, about 512 spans a request. If mixed, 95% of the spans are other traffic."""
+    """Every capture so many times, about 512 spans a request. If mixed, 95% is other traffic."""
     draw, bodies, request, size, owed = random.Random(seed), [], ExportTraceServiceRequest(), 0, 0
     for capture in list(_captures()) * rounds:
         spans, fresh = spans_in(capture), {b"": b""}

@@ -9,6 +9,7 @@ import marshal
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from functools import lru_cache
 from typing import Any, overload
@@ -48,6 +49,12 @@ class Repeats:
     def size(self) -> int:
         """The bytes that it holds to compare with."""
         return sum(len(text) for latest in self._latest.values() for text, _ in latest)
+
+    def resume(self, name: str, earlier: Sequence[Delta]) -> None:
+        """Go on from sections that another has made, oldest first."""
+        for delta in earlier[-_HISTORIES:]:
+            with suppress(LookupError):
+                self._latest[name].insert(0, (delta.whole(), delta))
 
     def delta(self, name: str, text: bytes) -> tuple[Delta, int]:
         """A section's text without what it repeats, and the bytes that this adds."""

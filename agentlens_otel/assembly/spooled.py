@@ -1,16 +1,18 @@
 """When a run in the receiver's spool is complete: by structure, with a timer only for what is missing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
+from agentlens_otel.assembly.sections import restore_sections
 from agentlens_otel.assembly.structure import Shape, shape_of, split_off_late, tombstone_of
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader, Role
 from agentlens_otel.model import Event, Run, Span, Trace
 from agentlens_otel.otlp.reading import parse_spans, read_logs
 from agentlens_otel.store.spool import OpenTrace, Part, TraceUpdate
+from agentlens_otel.store.spool_sections import StoredSection
 
 # How long a closed trace is remembered: longer than a Collector retries, and the window for users' feedback.
 TOMBSTONE_SECONDS = 600
@@ -23,9 +25,13 @@ class Examined:
     waiting_tops: set[str | None] = field(default_factory=set)
     late_spans: int = 0
     has_no_genai: bool = False
+    # The limit that made a run go on before it was complete.
+    cut_by: str | None = None
 
 
-def read_parts(parts: Iterable[Part]) -> tuple[dict[int, list[Span]], list[Event]]:
+def read_parts(
+    parts: Iterable[Part], sections: Sequence[StoredSection]
+) -> tuple[dict[int, list[Span]], list[Event]]:
     """The spans of each part, and all the log records."""
     spans, logs = {}, list[Event]()
     for part in parts:
@@ -33,40 +39,49 @@ def read_parts(parts: Iterable[Part]) -> tuple[dict[int, list[Span]], list[Event
             spans[part.id] = parse_spans(part.body)
         else:
             logs += read_logs(ExportLogsServiceRequest.FromString(part.body))
+    restore_sections((span for some in spans.values() for span in some), sections)
     return spans, logs
 
 
-def runs_in(trace_id: str, parts: Iterable[Part], reader: Reader) -> list[Run]:
-    by_part, logs = read_parts(parts)
+def runs_in(
+    trace_id: str, parts: Iterable[Part], sections: Sequence[StoredSection], reader: Reader
+) -> list[Run]:
+    by_part, logs = read_parts(parts, sections)
     return reader.runs(Trace(trace_id, [span for some in by_part.values() for span in some], logs))
 
 
+def genai_test(reader: Reader) -> Callable[[bytes], bool]:
+    """Tells whether serialised spans may hold a GenAI span, without parsing them."""
+    # The commonest first, as the search stops at a hit.
+    markers = sorted(reader.markers, key=lambda marker: not marker.startswith(b"gen_ai"))
+    return lambda body: any(map(body.__contains__, markers))
+
+
 class Examiner:
+    """Finds the runs of a spooled trace that are complete, and when to look at the rest again."""
+
     def __init__(self, config: Config, reader: Reader) -> None:
         self._waits = config.assembly
         self._limits = config.limits
         self._reader = reader
-        # The commonest first, as the search stops at a hit.
-        self._markers = sorted(reader.markers, key=lambda marker: not marker.startswith(b"gen_ai"))
+        self._may_be_genai = genai_test(reader)
 
     def examine(self, trace: OpenTrace, now: float) -> Examined:
-        markers = self._markers
-        worth_parsing = trace.handled or any(
-            marker in part.body for part in trace.parts for marker in markers
+        worth_parsing = (
+            trace.handled or trace.sections or any(self._may_be_genai(part.body) for part in trace.parts)
         )
-        by_part, logs = read_parts(trace.parts if worth_parsing else ())
+        by_part, logs = read_parts(trace.parts if worth_parsing else (), trace.sections)
         handled = set(trace.handled)
         spans, late = split_off_late(
             [span for some in by_part.values() for span in some], handled, self._reader
         )
         runs = self._reader.runs(Trace(trace.trace_id, spans, logs)) if spans else []
-        oversized = (
-            trace.waiting_spans > self._limits.trace_spans
-            or sum(len(part.body) for part in trace.parts) > self._limits.trace_mb * 2**20
-        )
+        oversized = self._limit_passed(trace, by_part)
         due = self._due_times(trace, runs, spans, by_part, now)
+        is_cut = False
         if oversized:
-            due = self._make_room(runs, due, now)
+            before, due = due, self._make_room(runs, due, now)
+            is_cut = any(run.incomplete and at < was for run, at, was in zip(runs, due, before, strict=True))
         complete = [run for run, at in zip(runs, due, strict=True) if at <= now]
         waiting = [run for run, at in zip(runs, due, strict=True) if at > now]
 
@@ -85,7 +100,17 @@ class Examiner:
                 trace.parts, by_part, handled.union(newly_handled), waiting, stale_before
             )
         no_genai = not (trace.looks or runs) and trace.waiting_spans > 0
-        return Examined(update, complete, {run.span_id for run in waiting}, len(late), no_genai)
+        tops = {run.span_id for run in waiting}
+        return Examined(update, complete, tops, len(late), no_genai, oversized if is_cut else None)
+
+    def _limit_passed(self, trace: OpenTrace, by_part: dict[int, list[Span]]) -> str | None:
+        if trace.waiting_spans > self._limits.trace_spans:
+            return "limits.trace_spans"
+        size = sum(len(part.body) for part in trace.parts)
+        if trace.sections:
+            ids = {span.span_id for some in by_part.values() for span in some}
+            size += sum(len(section.body) for section in trace.sections if section.span_id in ids)
+        return "limits.trace_mb" if size > self._limits.trace_mb * 2**20 else None
 
     def _due_times(
         self,

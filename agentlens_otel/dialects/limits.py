@@ -78,9 +78,10 @@ def holds_cut_mark(value: Any) -> bool:
     pending = [value]
     while pending:
         item = pending.pop()
-        if isinstance(item, str) and CUT_MARK in item:
-            return True
-        if isinstance(item, dict):
+        if isinstance(item, str):
+            if CUT_MARK in item:
+                return True
+        elif isinstance(item, dict):
             pending += [*item, *item.values()]
         elif isinstance(item, (list, tuple)):
             pending += item

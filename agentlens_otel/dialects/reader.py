@@ -41,6 +41,7 @@ class Reader:
             "session_id": [key for dialect in self._dialects for key in dialect.session_keys],
             "user_id": [key for dialect in self._dialects for key in dialect.user_keys],
         }
+        self.id_keys = frozenset(key for keys in self._id_keys.values() for key in keys)
         # A serialised trace that holds none of these has no GenAI span.
         self.markers = _common_prefixes(self._keys)
 

@@ -49,6 +49,8 @@ COUNTERS = {
     "spans.shed": "Spans dropped in process because a buffer was full",
     "logs.received": "Log records taken in",
     "logs.rejected": "Log records that could not be read",
+    "runs.behind": "Runs that the receiver checked more than 30 s after they were complete",
+    "runs.cut": "Runs that the receiver handled unfinished, because their trace passed a size limit",
     "requests.refused": "OTLP requests refused whole, by reason",
     "traces.ignored": "Traces with no GenAI span when they went quiet",
     "judge.calls": "Calls that a judge model answered",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from itertools import count, product
 from typing import Any, Literal
@@ -218,9 +218,12 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         """What `Run(**document)` reads back."""
+        return self._document(asdict)
+
+    def _document(self, of_call: Callable[[ToolCall], dict[str, Any]]) -> dict[str, Any]:
         document = {each.name: getattr(self, each.name) for each in fields(Run) if each.compare}
         return document | {
-            "tools": [asdict(call) for call in self.tools],
+            "tools": [of_call(call) for call in self.tools],
             "history": [asdict(turn) for turn in self.history],
             "context": list(self.context),
             "span_errors": list(self.span_errors),
@@ -230,7 +233,7 @@ class Run:
 
     def to_stored(self) -> dict[str, Any]:
         """`to_json` without the timeline's copies of what other fields hold. It reads back the same."""
-        document = self.to_json()
+        document = self._document(_values)
         steps = (step for step in document["timeline"] if step["kind"] == "tool")
         for step, call in zip(steps, self.tools, strict=False):
             if (step["name"], step["input"], step["output"]) == (call.name, call.arguments, call.result):
@@ -247,7 +250,7 @@ class Run:
         }
 
 
-def _values(record: Step | ToolDefinition) -> dict[str, Any]:
+def _values(record: Step | ToolCall | ToolDefinition) -> dict[str, Any]:
     """`asdict` without its copy of every nested value."""
     return {name: getattr(record, name) for name in record.__dataclass_fields__}
 

@@ -9,7 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from agentlens_otel.model import Event, LazySpan, Span
-from agentlens_otel.otlp.span_schema import SpansRequest
+from agentlens_otel.otlp.span_schema import SpanMessage, SpansRequest
 
 NO_TRACE_ID = bytes(16)
 NO_SPAN_ID = bytes(8)
@@ -110,6 +110,12 @@ def parse_spans(request: bytes) -> list[Span]:
             scope = by_scope.scope.name
             spans += [_OtlpSpan(span, resource, scope) for span in by_scope.spans]
     return spans
+
+
+def parse_content(span: bytes) -> tuple[Mapping[str, Any], list[Event]]:
+    """The attributes and events of a serialised span."""
+    parsed = _OtlpSpan(SpanMessage.FromString(span), {}, "")
+    return parsed.attributes, list(parsed.events)
 
 
 def read_spans(request: ExportTraceServiceRequest) -> list[Span]:

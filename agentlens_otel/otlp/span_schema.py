@@ -1,7 +1,8 @@
-"""A second protobuf schema for OTLP spans, for reading only.
+"""Other protobuf schemas for OTLP spans, which decode less.
 
 On the wire a list of KeyValue is the same as a map. Declared as a map from text to bytes, attributes are
-indexed by protobuf's C code, and no value is decoded until it is asked for. Field numbers are OTLP's.
+indexed by protobuf's C code, and no value is decoded until it is asked for. A message declared as bytes is
+not decoded at all. Field numbers are OTLP's.
 """
 
 from typing import Any
@@ -31,10 +32,15 @@ _MESSAGES = {
         "flags": (16, "fixed32"),
     },
     "Event": {"time_unix_nano": (1, "fixed64"), "name": (2, "string"), "attributes": (3, "map")},
+    "RawRequest": {"resource_spans": (1, "[RawResourceSpans]")},
+    "RawResourceSpans": {"scope_spans": (2, "[RawScopeSpans]")},
+    "RawScopeSpans": {"spans": (2, "[bytes]")},
+    "RawSpan": {"attributes": (9, "[bytes]"), "events": (11, "[bytes]")},
+    "RawAttribute": {"key": (1, "string")},
 }
 
 
-def _build() -> Any:
+def _build(*names: str) -> list[Any]:
     file = descriptor_pb2.FileDescriptorProto(name="spans.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
@@ -48,12 +54,15 @@ def _build() -> Any:
             if kind.startswith("["):
                 field.label = _Field.LABEL_REPEATED
             if kind.islower():
-                field.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
+                field.type = _Field.Type.Value(f"TYPE_{kind.strip('[]').upper()}")
             else:
                 field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind.strip('[]')}"
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)  # type: ignore[no-untyped-call, unused-ignore]
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Request"))  # type: ignore[no-untyped-call, unused-ignore]
+    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in names]  # type: ignore[no-untyped-call, unused-ignore]
 
 
-SpansRequest = _build()
+# The raw ones keep the fields that they do not declare, and write them out again.
+SpansRequest, SpanMessage, RawRequest, RawSpan, RawAttribute = _build(
+    "Request", "Span", "RawRequest", "RawSpan", "RawAttribute"
+)

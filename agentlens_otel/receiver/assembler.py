@@ -18,6 +18,7 @@ from agentlens_otel.store.spool import OpenTrace, Spool, TraceUpdate
 
 # With slow checks, a batch ends, or renews its lease, after this long.
 _BATCH_SECONDS = 2
+_BEHIND_SECONDS = 30
 
 
 class Assembler:
@@ -73,9 +74,28 @@ class Assembler:
             self._record(done, now)
             if not self._has_own_spool:
                 self._pipeline.commit([one for one in decided if one.run.trace_id in ours], now, after)
+        self._report(done)
+        return True
+
+    def _report(self, done: Sequence[Examined]) -> None:
         self._monitor.count("spans.late", sum(examined.late_spans for examined in done))
         self._monitor.count("traces.ignored", sum(examined.has_no_genai for examined in done))
-        return True
+        overdue = self._clock() - _BEHIND_SECONDS
+        if behind := sum(len(each.complete) for each in done if each.update.trace.due < overdue):
+            self._monitor.count("runs.behind", behind)
+            self._monitor.notice(
+                "behind",
+                f"runs are checked more than {_BEHIND_SECONDS} s after they are complete. If this lasts,"
+                " make your own checks quicker, or add a replica",
+            )
+        for each in done:
+            if each.cut_by:
+                self._monitor.count("runs.cut", sum(run.incomplete for run in each.complete))
+                self._monitor.notice(
+                    "cut",
+                    f"trace {each.update.trace.trace_id} passed {each.cut_by} before its run ended, so the"
+                    " run is checked as it is and marked incomplete. Raise that limit",
+                )
 
     def _examine(self, trace: OpenTrace, now: float) -> Examined:
         try:
@@ -116,7 +136,8 @@ class Assembler:
         """The runs of a trace that were handled in the last ten minutes, sampled or not."""
         handled = self._spool.handled(trace_id)
         parts = self._spool.parts_of(trace_id) if handled else ()
-        return [run for run in runs_in(trace_id, parts, self._reader) if run.span_id in handled]
+        sections = self._spool.sections.of([trace_id]).get(trace_id, [])
+        return [run for run in runs_in(trace_id, parts, sections, self._reader) if run.span_id in handled]
 
     def give_up_held(self) -> None:
         # If the store is failing they stay held, and leave after the next start.

@@ -1,41 +1,41 @@
 """Taking an OTLP request, by either transport: commit it to the spool, then acknowledge."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import orjson
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs_service
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_service
 
+from agentlens_otel.assembly.repeats import TRACE_BYTES
+from agentlens_otel.assembly.sections import SectionCutter
+from agentlens_otel.assembly.spooled import TOMBSTONE_SECONDS, genai_test
 from agentlens_otel.assembly.structure import may_be_top
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.errors import InputError, StoreError
-from agentlens_otel.otlp.decoded_size import most_decoded_bytes
-from agentlens_otel.otlp.from_json import logs_from_json, parse_json, traces_from_json
 from agentlens_otel.otlp.reading import parse_spans
-from agentlens_otel.receiver.splitting import Origin, spans_request, split_logs, split_spans
+from agentlens_otel.receiver.arrivals import arrival_of, unseen, without_repeats
+from agentlens_otel.receiver.cutters import Cutters
+from agentlens_otel.receiver.decoding import decode_request
+from agentlens_otel.receiver.splitting import Group, SplitSpans, spans_request, split_logs, split_spans
 from agentlens_otel.store.held import HeldSpans
 from agentlens_otel.store.outbox import Outbox, Signal
 from agentlens_otel.store.results import RunKey
-from agentlens_otel.store.spool import Arrival, Spool
+from agentlens_otel.store.spool import Arrival, Known, Spool
 
 _MB = 2**20
 _CHECKPOINT_BYTES = 4 * _MB
-# Real requests decode to at most about 7 times their size. Small ones cannot take much, whatever they hold.
-_MAX_GROWTH = 12
-_ALWAYS_DECODED_BYTES = _MB
 # Exporters drop a batch at once if told to wait longer than their own timeout.
 RETRY_SECONDS = 1
+_OUTBOX = "limits.outbox_mb"
 
 
 class OverloadedError(Exception):
-    """Refuses a request for now: nothing of it was kept, and the sender should try again."""
+    """Refuses a request for now: the sender should try again, and what was kept of it then counts once."""
 
 
 class Ingest:
@@ -58,6 +58,8 @@ class Ingest:
         self._reader = reader
         self._monitor = monitor
         self._clock = clock
+        self._may_be_genai = genai_test(reader)
+        self._cutters = Cutters(spool.sections, reader.id_keys)
         # Measured now and then, and counted upwards in between.
         self._open_traces = self._open_bytes = self._outbox_bytes = 0
         self._fresh_bytes = 0
@@ -69,42 +71,48 @@ class Ingest:
 
     def accept(self, signal: Signal, body: bytes, *, is_json: bool = False) -> Message:
         """The OTLP response. Raises InputError for a request that cannot be read, or OverloadedError."""
-        if reason := self._full():
-            self.refused("overload")
-            self._monitor.notice(
-                "overload", f"requests are refused, for senders to retry: {reason} is reached"
-            )
-            raise OverloadedError(f"{reason} is reached")
+        if self._full() == _OUTBOX:
+            raise self._overloaded(_OUTBOX)
         try:
-            request, problems = _decode(signal, body, is_json)
+            request, problems = decode_request(signal, body, is_json)
         except InputError:
             self.refused("malformed")
             raise
-        return (
-            self._accept_spans(request, problems)
-            if signal == "traces"
-            else self._accept_logs(request, problems)
+        if signal == "logs":
+            return self._accept_logs(request, problems)
+        return self._accept_spans(
+            split_spans(request, request.SerializeToString() if is_json else body), problems
         )
 
     def refused(self, reason: str) -> None:
         self._monitor.count("requests.refused", reason=reason)
 
+    def _overloaded(self, reason: str) -> OverloadedError:
+        self.refused("overload")
+        self._monitor.notice("overload", f"requests are refused, for senders to retry: {reason} is reached")
+        return OverloadedError(f"{reason} is reached")
+
     def _full(self) -> str | None:
         limits = self._config.limits
+        if self._outbox_bytes >= limits.outbox_mb * _MB:
+            return _OUTBOX
         if self._open_traces >= limits.open_traces:
             return "limits.open_traces"
-        if self._open_bytes >= limits.spool_mb * _MB:
-            return "limits.spool_mb"
-        return "limits.outbox_mb" if self._outbox_bytes >= limits.outbox_mb * _MB else None
+        return "limits.spool_mb" if self._open_bytes >= limits.spool_mb * _MB else None
+
+    def _has_reserve(self) -> bool:
+        """Whether a full spool still takes more of the traces in it. Only their ends can empty it."""
+        limits = self._config.limits
+        return self._open_bytes < (limits.spool_mb + max(limits.spool_mb / 4, limits.request_mb)) * _MB
 
     def make_room(self) -> None:
-        """Measure the spool, and remove expired tombstones, and younger ones if space is short."""
+        """Measure the spool, and remove expired tombstones, and the spans of younger ones if space is short."""
         self._open_traces, self._open_bytes, closed_bytes = self._spool.usage()
         if self._config.export.forward:
             self._outbox_bytes = self._outbox.backlog(acknowledged=True)[1]
         excess = self._open_bytes + closed_bytes - self._config.limits.spool_mb * _MB
         now = self._clock()
-        while freed := self._spool.expire(now if excess <= 0 else math.inf):
+        while freed := self._spool.expire(now) or (self._spool.empty_oldest() if excess > 0 else 0):
             excess -= freed
 
     def checkpoint(self) -> None:
@@ -136,36 +144,46 @@ class Ingest:
             raise OverloadedError("the store cannot be written") from error
         self._store_failed = False
 
-    def _accept_spans(self, request: Any, problems: list[str]) -> Message:
-        split, now = split_spans(request), self._clock()
+    def _accept_spans(self, split: SplitSpans, problems: list[str]) -> Message:
+        now, full = self._clock(), self._full()
         arrivals: list[Arrival] = []
         forwarded: list[tuple[str, bytes]] = []
         held: list[tuple[RunKey, bytes]] = []
+        cutters: dict[str, SectionCutter] = {}
+        is_refused = False
         with self._commit():
             # An exporter that timed out may have sent this batch to another replica as well.
             self._spool.db.lock(f"batch {min(split.traces, default='')}")
-            known = self._spool.seen(list(split.traces))
+            known = self._spool.known(list(split.traces))
             for trace_id, groups in split.traces.items():
-                seen = known.get(trace_id, set())
-                ids, bodies = list[str](), list[bytes]()
-                for origin, spans in groups:
-                    if not seen.isdisjoint(spans):
-                        spans = {span_id: span for span_id, span in spans.items() if span_id not in seen}
-                    if spans:
-                        seen.update(spans)
-                        ids += spans
-                        bodies.append(spans_request(origin, list(spans.values())))
-                        if self._config.export.forward:
-                            self._route(trace_id, origin, list(spans.values()), bodies[-1], forwarded, held)
-                if ids:
-                    arrivals.append(Arrival(trace_id, ids, b"".join(bodies)))
+                before = known.get(trace_id)
+                if not (groups := unseen(groups, before)):
+                    continue
+                arrival = arrival_of(trace_id, groups)
+                if self._is_plain(arrival, before, split):
+                    arrival = arrival._replace(is_plain=True)
+                elif full and not (before and (self._has_reserve() or self._may_end_a_run(arrival))):
+                    is_refused = True
+                    continue
+                elif self._is_large(arrival, before):
+                    cutters[trace_id] = self._cutters.take(trace_id)
+                    arrival = without_repeats(trace_id, groups, cutters[trace_id])
+                arrivals.append(arrival)
+                for group in groups if self._config.export.forward else ():
+                    self._route(trace_id, group, forwarded, held)
             self._spool_them("traces", arrivals, list(known), now)
             if held:
                 self._held.add(held, now + self._config.export.hold)
             self._outbox.put("traces", forwarded, now, acknowledged=True)
-        self._open_traces += len(split.traces) - len(known)
+        for trace_id, cutter in cutters.items():
+            self._cutters.put_back(trace_id, cutter)
+        self._outbox_bytes += sum(len(body) for _, body in (*forwarded, *held))
+        self._open_traces += sum(not (each.is_plain or each.trace_id in known) for each in arrivals)
         received = sum(len(arrival.span_ids) for arrival in arrivals)
         self._monitor.count("spans.received", received)
+        self._monitor.count("traces.ignored", sum(arrival.is_plain for arrival in arrivals))
+        if full and is_refused:
+            raise self._overloaded(full)
         self._monitor.count("spans.duplicate", split.total - split.rejected - received)
 
         response = trace_service.ExportTraceServiceResponse()
@@ -180,17 +198,30 @@ class Ingest:
             self._report_rejected("spans", rejected, message)
         return response
 
+    def _is_plain(self, arrival: Arrival, before: Known | None, split: SplitSpans) -> bool:
+        """A forwarded root is held until its trace has been examined."""
+        is_whole = before is None and arrival.trace_id in split.rooted
+        return is_whole and not self._config.export.forward and not self._may_be_genai(arrival.body)
+
+    def _is_large(self, arrival: Arrival, before: Known | None) -> bool:
+        limits = self._config.limits
+        size = len(arrival.body) + (before.stored_bytes if before else 0)
+        return size > min(TRACE_BYTES, min(limits.trace_mb, limits.spool_mb) * _MB / 16)
+
+    def _may_end_a_run(self, arrival: Arrival) -> bool:
+        return any(may_be_top(span, self._reader) for span in parse_spans(arrival.body))
+
     def _route(
         self,
         trace_id: str,
-        origin: Origin,
-        spans: Sequence[Any],
-        body: bytes,
+        group: Group,
         forwarded: list[tuple[str, bytes]],
         held: list[tuple[RunKey, bytes]],
     ) -> None:
-        at_once = []
-        for span, view in zip(spans, parse_spans(body), strict=True):
+        (origin, spans), at_once = group, []
+        for span, view in zip(
+            spans.values(), parse_spans(spans_request(origin, spans.values())), strict=True
+        ):
             if may_be_top(view, self._reader):
                 held.append(((trace_id, view.span_id), spans_request(origin, [span])))
             else:
@@ -204,6 +235,9 @@ class Ingest:
         for trace_id, _, body in pieces:
             if trace_id:
                 bodies[trace_id].append(body)
+        if (full := self._full()) and not (self._has_reserve() and self._are_known(list(bodies))):
+            # Log records have no id, so a request of which some was kept would be forwarded twice.
+            raise self._overloaded(full)
         with self._commit():
             arrivals = [Arrival(trace_id, (), b"".join(some)) for trace_id, some in bodies.items()]
             self._spool_them("logs", arrivals, list(bodies), now)
@@ -211,6 +245,7 @@ class Ingest:
                 self._outbox.put(
                     "logs", [(trace_id, body) for trace_id, _, body in pieces], now, acknowledged=True
                 )
+                self._outbox_bytes += sum(len(body) for _, _, body in pieces)
         self._monitor.count("logs.received", sum(count for _, count, _ in pieces))
 
         response = logs_service.ExportLogsServiceResponse()
@@ -220,42 +255,28 @@ class Ingest:
             self._report_rejected("logs", len(problems), problems[0])
         return response
 
+    def _are_known(self, trace_ids: Sequence[str]) -> bool:
+        with self._commit():
+            return len(self._spool.known(trace_ids)) == len(trace_ids)
+
     def _spool_them(
         self, signal: Signal, arrivals: Sequence[Arrival], growing: Sequence[str], now: float
     ) -> None:
         waits, limits = self._config.assembly, self._config.limits
         first_wait = min(waits.settle, waits.gap_timeout, waits.orphan_timeout)
         self._spool.add(
-            signal, arrivals, now, due=now + first_wait, look_by=now + max(waits.gap_timeout, first_wait)
+            signal,
+            arrivals,
+            now,
+            due=now + first_wait,
+            look_by=now + max(waits.gap_timeout, first_wait),
+            keep_plain_until=now + max(TOMBSTONE_SECONDS, waits.orphan_timeout),
         )
         self._spool.hurry_oversized(growing, limits.trace_spans, int(limits.trace_mb * _MB), now)
-        size = sum(len(arrival.body) for arrival in arrivals)
-        self._open_bytes += size
-        self._fresh_bytes += size
-        if self._config.export.forward:
-            self._outbox_bytes += size
+        self._open_bytes += sum(arrival.size for arrival in arrivals if not arrival.is_plain)
+        self._fresh_bytes += sum(len(arrival.body) for arrival in arrivals)
 
     def _report_rejected(self, what: str, count: int, message: str) -> None:
         # Python's exporters never read a partial success, so it is said on this side too.
         self._monitor.count(f"{what}.rejected", count)
         self._monitor.notice(f"{what}.rejected", f"some {what} were rejected: {message}")
-
-
-def _decode(signal: Signal, body: bytes, is_json: bool) -> tuple[Message, list[str]]:
-    spans = signal == "traces"
-    if len(body) > _ALWAYS_DECODED_BYTES:
-        allowed = max(_MAX_GROWTH * len(body), 128 * _MB)
-        if most_decoded_bytes(body, is_json=is_json) > allowed:
-            raise InputError("the request holds too many small entries for its size; send smaller batches")
-    try:
-        if is_json:
-            document = parse_json(body or b"{}")
-            return traces_from_json(document) if spans else logs_from_json(document)
-        request_type = (
-            trace_service.ExportTraceServiceRequest if spans else logs_service.ExportLogsServiceRequest
-        )
-        return request_type.FromString(body), []
-    except orjson.JSONDecodeError as error:
-        raise InputError(f"not valid JSON: {error}") from None
-    except DecodeError:
-        raise InputError(f"not an OTLP protobuf request for {signal}") from None

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
 
 from agentlens_otel.errors import InputError
-from agentlens_otel.receiver.compression import EncodingError, inflated
+from agentlens_otel.receiver.compression import EncodingError, UnknownEncodingError, inflated
 from agentlens_otel.receiver.ingest import RETRY_SECONDS, Ingest, OverloadedError
 from agentlens_otel.store.outbox import Signal
 
@@ -73,6 +73,9 @@ class _Routes:
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             self._ingest.refused("malformed")
             return refusal(request, 400, "the body is cut short")
+        except UnknownEncodingError as error:
+            self._ingest.refused("encoding")
+            return refusal(request, 400, str(error))
         except EncodingError as error:
             self._ingest.refused("malformed")
             return refusal(request, 400, str(error))

@@ -18,7 +18,15 @@ RUN_TABLES = (
     "kept_conversations",
 )
 # Their rows have a `trace_id`, may exist without a stored run, and go when the trace is forgotten.
-TRACE_TABLES = ("spool_traces", "spool_parts", "spool_held", "outbox", "feedback", "open_turns")
+TRACE_TABLES = (
+    "spool_traces",
+    "spool_parts",
+    "spool_sections",
+    "spool_held",
+    "outbox",
+    "feedback",
+    "open_turns",
+)
 CONTENT_TABLES = (
     *RUN_TABLES,
     *TRACE_TABLES,

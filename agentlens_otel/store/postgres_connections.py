@@ -131,7 +131,10 @@ class Connections:
 
     def _connect(self, *, is_up: bool = False) -> Connection:
         try:
-            return psycopg.connect(self._conninfo, autocommit=True, context=self._adapters)
+            # A prepared statement belongs to a session, which a pooler such as PgBouncer shares out.
+            return psycopg.connect(
+                self._conninfo, autocommit=True, prepare_threshold=None, context=self._adapters
+            )
         except psycopg.Error as error:
             reason = " ".join(str(error).partition("\n")[0].rpartition("failed: ")[2].split())
             if is_up or not isinstance(error, psycopg.OperationalError):

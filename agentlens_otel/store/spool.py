@@ -6,12 +6,21 @@ from typing import NamedTuple
 
 from agentlens_otel.store.database import Database, chunks, marks
 from agentlens_otel.store.outbox import Signal
+from agentlens_otel.store.spool_sections import Sections, StoredSection
 
 _LEASE_SECONDS = 10
 _ID_DIGITS = 16
 # An endless trace remembers only its latest span ids.
 _REMEMBERED_DIGITS = 100_000 * _ID_DIGITS
 _BATCH_BYTES = 8 * 2**20
+_DELETE_SPANS = ("DELETE FROM spool_parts", "DELETE FROM spool_sections")
+
+
+class Known(NamedTuple):
+    """What the spool has of a trace."""
+
+    span_ids: set[str]
+    stored_bytes: int
 
 
 class Arrival(NamedTuple):
@@ -20,6 +29,13 @@ class Arrival(NamedTuple):
     trace_id: str
     span_ids: Sequence[str]
     body: bytes
+    sections: Sequence[StoredSection] = ()
+    # A new trace with its root and no GenAI span. It is kept closed, and read only if more of it arrives.
+    is_plain: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + sum([len(section.body) for section in self.sections])
 
 
 class Part(NamedTuple):
@@ -43,7 +59,9 @@ class OpenTrace:
     looks: int
     waiting_bytes: int
     waiting_spans: int
+    due: float
     parts: list[Part] = field(default_factory=list)
+    sections: Sequence[StoredSection] = ()
 
 
 @dataclass(slots=True)
@@ -69,41 +87,51 @@ class Spool:
 
     def __init__(self, db: Database) -> None:
         self.db = db
+        self.sections = Sections(db)
 
-    def seen(self, trace_ids: Sequence[str]) -> dict[str, set[str]]:
-        """The span ids that have arrived for each of these traces that is known."""
+    def known(self, trace_ids: Sequence[str]) -> dict[str, Known]:
         return {
-            trace_id: set(_split_ids(seen))
+            trace_id: Known(set(_split_ids(seen)), size)
             for some in chunks(trace_ids)
-            for trace_id, seen in self.db.query(
-                f"SELECT trace_id, seen FROM spool_traces WHERE trace_id IN ({marks(some)})", some
+            for trace_id, seen, size in self.db.query(
+                f"SELECT trace_id, seen, stored_bytes FROM spool_traces WHERE trace_id IN ({marks(some)})",
+                some,
             )
         }
 
     def add(
-        self, signal: Signal, arrivals: Sequence[Arrival], now: float, *, due: float, look_by: float
+        self,
+        signal: Signal,
+        arrivals: Sequence[Arrival],
+        now: float,
+        *,
+        due: float,
+        look_by: float,
+        keep_plain_until: float = 0,
     ) -> None:
+        def row(each: Arrival) -> tuple[object, ...]:
+            size = each.size
+            state = (0, keep_plain_until, 1, 0, 0) if each.is_plain else (1, due, 0, size, len(each.span_ids))
+            return each.trace_id, *state, look_by, now, size, "".join(each.span_ids), due, due
+
         # Sorted, so that concurrent writers lock rows in one order.
         self.db.execute_many(
-            "INSERT INTO spool_traces AS old (trace_id, is_open, due, look_by, lease, last_arrival, arrivals,"
-            " looks, stored_bytes, waiting_bytes, waiting_spans, seen, handled)"
-            " VALUES (?, 1, ?, ?, 0, ?, 1, 0, ?, ?, ?, ?, '') ON CONFLICT (trace_id) DO UPDATE SET"
-            " due = CASE WHEN old.is_open = 1 AND old.look_by < excluded.due"
-            " THEN old.look_by ELSE excluded.due END,"
+            "INSERT INTO spool_traces AS old (trace_id, is_open, due, looks, waiting_bytes, waiting_spans,"
+            " look_by, last_arrival, stored_bytes, seen, lease, arrivals, handled)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 1, '') ON CONFLICT (trace_id) DO UPDATE SET"
+            " due = CASE WHEN old.is_open = 1 AND old.look_by < ? THEN old.look_by ELSE ? END,"
             " look_by = CASE WHEN old.is_open = 1 THEN old.look_by ELSE excluded.look_by END,"
             " is_open = 1, last_arrival = excluded.last_arrival, arrivals = old.arrivals + 1,"
             " stored_bytes = old.stored_bytes + excluded.stored_bytes,"
             " waiting_bytes = old.waiting_bytes + excluded.waiting_bytes,"
             " waiting_spans = old.waiting_spans + excluded.waiting_spans, seen = old.seen || excluded.seen",
-            sorted(
-                (trace_id, due, look_by, now, len(body), len(body), len(span_ids), "".join(span_ids))
-                for trace_id, span_ids, body in arrivals
-            ),
+            sorted(map(row, arrivals)),
         )
         self.db.execute_many(
             "INSERT INTO spool_parts (trace_id, signal, arrival, is_done, body) VALUES (?, ?, ?, 0, ?)",
-            [(trace_id, signal, now, body) for trace_id, _, body in arrivals],
+            [(each.trace_id, signal, now, each.body) for each in arrivals],
         )
+        self.sections.add([(each.trace_id, section) for each in arrivals for section in each.sections], now)
 
     def hurry_oversized(self, trace_ids: Sequence[str], spans: int, size: float, now: float) -> None:
         """Make those of these traces due at once that have outgrown a limit."""
@@ -124,7 +152,7 @@ class Spool:
         with self.db.transaction():
             for trace_id, stored_bytes, handled, *counts in self.db.query(
                 "SELECT trace_id, stored_bytes, handled, last_arrival, arrivals, looks, waiting_bytes,"
-                f" waiting_spans {due} {self.db.skip_locked}",
+                f" waiting_spans, due {due} {self.db.skip_locked}",
                 [now, now, limit],
             ):
                 # By all that is stored: one late span has a handled trace read again.
@@ -147,6 +175,8 @@ class Spool:
             trace = traces[trace_id]
             trace.parts.append(Part(*part))
             trace.last_arrival = last_arrival
+        for trace_id, sections in self.sections.of(ids).items():
+            traces[trace_id].sections = sections
         return list(traces.values())
 
     def renew(self, traces: Sequence[OpenTrace], now: float) -> None:
@@ -220,6 +250,7 @@ class Spool:
             [trace_id, before],
         )
         if rows:
+            rows += self.sections.drop_unneeded(trace_id, before)
             self.db.execute(
                 "UPDATE spool_traces SET stored_bytes = stored_bytes - ? WHERE trace_id = ?",
                 [sum(size for (size,) in rows), trace_id],
@@ -261,7 +292,23 @@ class Spool:
             self.remove([trace_id for trace_id, _ in rows])
         return sum(max(1, size) for _, size in rows)
 
+    def empty_oldest(self, limit: int = 500) -> int:
+        """Drop the spans of the oldest closed traces, and give the bytes freed.
+
+        Their ids stay: a spool that is short of room refuses requests, and so is sent them again.
+        """
+        sql = "SELECT trace_id FROM spool_traces WHERE is_open = 0 AND stored_bytes > 0 ORDER BY due LIMIT ?"
+        if not (ids := [trace_id for (trace_id,) in self.db.query(sql, [limit])]):
+            return 0
+        with self.db.transaction():
+            sql = f"SELECT trace_id, stored_bytes, is_open FROM spool_traces WHERE trace_id IN ({marks(ids)})"
+            rows = self.db.query(f"{sql} {self.db.skip_locked}", ids)
+            sizes = {trace_id: size for trace_id, size, is_open in rows if not is_open}
+            for change in ("UPDATE spool_traces SET stored_bytes = 0", *_DELETE_SPANS) if sizes else ():
+                self.db.execute(f"{change} WHERE trace_id IN ({marks(list(sizes))})", list(sizes))
+        return sum(sizes.values())
+
     def remove(self, trace_ids: Collection[str]) -> None:
         for some in chunks(list(trace_ids)):
-            for table in ("spool_traces", "spool_parts"):
-                self.db.execute(f"DELETE FROM {table} WHERE trace_id IN ({marks(some)})", some)
+            for change in ("DELETE FROM spool_traces", *_DELETE_SPANS):
+                self.db.execute(f"{change} WHERE trace_id IN ({marks(some)})", some)

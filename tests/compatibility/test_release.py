@@ -1,6 +1,7 @@
 """Programs written against the release keep working, and the stores that it made open whole."""
 
 import json
+import random
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.support.judged_store import cli, cli_json
 from tests.support.live import fair, judge, report, write_config
 from tests.support.postgres import default_store
 from tests.support.serve import Serve
+from tests.support.traces import TOOL, TraceBuilder
 from tests.support.waiting import eventually
 
 FILL = """
@@ -49,6 +51,16 @@ with Serve({"store": sys.argv[1], "evaluators": [judge]}) as serve:
     serve.send(TraceBuilder().run())
     serve.settle()
 """
+SPOOL = """
+import json, random, sys
+from tests.support.serve import Serve
+from tests.support.traces import TraceBuilder
+
+with Serve(json.loads(sys.argv[1])) as serve:
+    serve.send(TraceBuilder(random.Random(1)).run()[:-1])
+    serve.send(TraceBuilder(random.Random(2)).run())
+    serve.send(TraceBuilder(random.Random(3)).run(attributes={"user.id": "leaving"}))
+"""
 REPORT = "from agentlens_otel.cli import main; main(['report', '--json', '--since', '2020-01-01'])"
 
 
@@ -88,6 +100,30 @@ def test_a_released_store_keeps_its_rates_and_jobs_and_can_be_rejudged(
     write_config(settings | {"evaluators": ["no_error", judge()]})
     cli_json("rejudge")
     assert (report("helpful")["judged"], report("helpful")["judge_rate"]["estimate"]) == (30, 0.9)
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+def test_spans_that_the_release_spooled_are_finished_or_forgotten(engine, request, run_released):
+    store = request.getfixturevalue("postgres_url") if engine == "postgres" else default_store()
+    settings = {"evaluators": ["no_error"], "store": store}
+    run_released(SPOOL, json.dumps(settings))
+    write_config(settings)
+    half, whole = (TraceBuilder(random.Random(seed)) for seed in (1, 2))
+    *children, top = half.run()
+    # Its trace grows large enough to have sections, which the parts of the release have not.
+    large = half.span("execute_tool get_order", top, TOOL | {"gen_ai.tool.call.result": "row " * 50_000})
+
+    assert cli_json("forget", "--user", "leaving")["spooled_traces"] == 1
+    with Serve(settings) as serve:
+        serve.send([*children, large, top])
+        serve.settle()
+
+        runs = [serve.receiver.store.results.run((r.trace_id, r.span_id)).run for r in serve.results()]
+        assert {run.trace_id: (len(run.tools), run.output, run.incomplete) for run in runs} == {
+            half.id: (2, "Your refund is on its way.", False),
+            whole.id: (1, "Your refund is on its way.", False),
+        }
+        assert serve.metric("agentlens_spans_duplicate_total") == 2
 
 
 def test_released_runs_whose_chance_is_unknown_give_no_rate(run_released, judge_server):

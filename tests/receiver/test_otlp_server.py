@@ -12,10 +12,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from agentlens_otel.cli import main
 from agentlens_otel.emit.senders import grpc_service
+from agentlens_otel.receiver.compression import zstd
 from tests.support.serve import PROTOBUF, Serve
 from tests.support.traces import TraceBuilder, chat, otlp_request
 
 JSON = {"Content-Type": "application/json"}
+ZSTD = JSON | {"Content-Encoding": "zstd"}
 TRACE_ID = "5b8efff798038103d269b633813fc60c"
 
 
@@ -55,6 +57,8 @@ BODY = json_request(json_span())
         pytest.param(BODY, {"Content-Type": "application/json; charset=utf-8"}, id="charset"),
         pytest.param(gzip.compress(BODY), JSON | {"Content-Encoding": "gzip"}, id="gzip"),
         pytest.param(zlib.compress(BODY), JSON | {"Content-Encoding": "deflate"}, id="deflate"),
+        pytest.param(zstd.compress(BODY), ZSTD, id="zstd"),
+        pytest.param(zstd.compress(BODY[:50]) + zstd.compress(BODY[50:]), ZSTD, id="zstd in two frames"),
         pytest.param([BODY[:50], BODY[50:]], JSON, id="chunked"),
         pytest.param(json_request(json_span(traceId=TRACE_ID.upper())), JSON, id="upper-case id"),
         pytest.param(json_request(json_span(traceId="W47/95gDgQPSabYzgT/GDA==")), JSON, id="base64 id"),
@@ -99,6 +103,9 @@ def test_json_as_senders_really_send_it(serve, body, headers):
         pytest.param(
             zlib.compress(BODY)[:9], PROTOBUF | {"Content-Encoding": "deflate"}, 400, id="cut deflate"
         ),
+        pytest.param(BODY, ZSTD, 400, id="corrupt zstd"),
+        pytest.param(zstd.compress(BODY)[:-4], ZSTD, 400, id="cut zstd"),
+        pytest.param(zstd.compress(bytes(2**25)), ZSTD, 413, id="zstd inflates"),
         pytest.param(BODY, JSON | {"Content-Encoding": "snappy"}, 400, id="other encoding"),
         pytest.param(BODY, {"Content-Type": "text/plain"}, 415, id="other content type"),
         pytest.param(bytes(2**20 + 1), PROTOBUF, 413, id="too large"),
@@ -150,6 +157,13 @@ def test_a_bad_grpc_request(serve, body, code):
         grpc_export(serve, body)
 
     assert refused.value.code().name == code
+
+
+def test_an_encoding_that_we_do_not_take_is_named_and_counted(serve):
+    response = serve.request("POST", "/v1/traces", BODY, JSON | {"Content-Encoding": "snappy"})
+
+    assert "'snappy' is not supported" in json.loads(response.body)["message"]
+    assert serve.metric("agentlens_requests_refused_total", reason="encoding") == 1
 
 
 def test_an_empty_request_is_a_success(serve):

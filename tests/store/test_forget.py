@@ -74,7 +74,7 @@ def test_every_table_is_erased_or_declared_free_of_content(store, location, judg
         )
         serve.send(waiting.run(f"Later {MARKER}", attributes={"user.id": USER, "session.id": MARKER}))
         serve.advance(11)
-        serve.send(open_.run(MARKER, attributes={"user.id": USER}))
+        serve.send(open_.run(f"{MARKER} " * 20_000, attributes={"user.id": USER}))
         SearchIndex(db).catch_up()
         # A receiver that stops lets its held spans go.
         held = db.query("SELECT trace_id, span_id, holder, deadline, is_assembled, body FROM spool_held")
@@ -86,13 +86,28 @@ def test_every_table_is_erased_or_declared_free_of_content(store, location, judg
             add_row(db, table, (judged.id, spans[2].span_id.hex()))
     unfilled = [table for table in CONTENT_TABLES if not db.query(f"SELECT 1 FROM {table}")]
     assert unfilled == [], "give each table of content a row above"
-    assert {"runs", "results", "verdicts", "outbox", "run_words", "feedback"} <= {*holding(db, MARKER)}
+    assert {"runs", "results", "verdicts", "outbox", "run_words", "feedback", "spool_sections"} <= {
+        *holding(db, MARKER)
+    }
 
     cli("forget", "--user", USER, "--db", location)
 
     assert [table for table in CONTENT_TABLES if db.query(f"SELECT 1 FROM {table}")] == []
     assert holding(db, MARKER, *(each.id for each in builders)) == []
     assert store.ledger.balance(0).reserved == 0
+
+
+def test_a_user_named_only_in_a_long_list_of_a_large_trace_is_found(store, location):
+    settings = {"store": location, "evaluators": ["no_error"], "fields": {"user_id": "people.0.id"}}
+    people = {"people.0.id": USER, "people.0.notes": f"{MARKER} " * 20_000}
+    configure("no_error", **{name: settings[name] for name in ("store", "fields")})
+    with Serve(settings) as serve:
+        serve.send(TraceBuilder().run(f"{MARKER} " * 1000, attributes=people))
+    assert "spool_sections" in holding(store.db, MARKER)
+
+    cli("forget", "--user", USER)
+
+    assert holding(store.db, MARKER) == []
 
 
 @contextmanager

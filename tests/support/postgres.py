@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from agentlens_otel.config import DEFAULT_STORE
 from tests.support import needs
+from tests.support.waiting import eventually
 
 
 @contextmanager
@@ -83,3 +84,30 @@ class OwnServer:
     def __exit__(self, *exc_info):
         self._run("pg_ctl", "-m", "immediate", "stop", check=False)
         shutil.rmtree(self._folder)
+
+
+@contextmanager
+def behind_pgbouncer(url):
+    """The URL of the same database through PgBouncer in transaction mode, with few connections to share."""
+    program = shutil.which("pgbouncer", path="/usr/sbin") or needs.program("pgbouncer")
+    server, port = urlsplit(url), free_port()
+    target = f"host={server.hostname} port={server.port or 5432} user={server.username}"
+    target += f" password={server.password}" if server.password else ""
+    Path("pgbouncer.ini").write_text(
+        f"[databases]\nstore = {target} dbname={server.path[1:]}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+        "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+    )
+    # It too refuses to run as root.
+    user = ["--user", "nobody"] if os.geteuid() == 0 else []
+    with subprocess.Popen([program, *user, "pgbouncer.ini"], stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(lambda: _listens(port))
+            yield f"postgresql://{server.username}@127.0.0.1:{port}/store"
+        finally:
+            process.kill()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
