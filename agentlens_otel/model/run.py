@@ -218,9 +218,8 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         """What `Run(**document)` reads back."""
-        return self._document(asdict)
-
-    def _document(self, of_call: Callable[[ToolCall], dict[str, Any]]) -> dict[str, Any]:
+        # What was read from spans is plain JSON already, and may be megabytes of it.
+        of_call: Callable[[ToolCall], dict[str, Any]] = _values if self.spans else asdict
         document = {each.name: getattr(self, each.name) for each in fields(Run) if each.compare}
         return document | {
             "tools": [of_call(call) for call in self.tools],
@@ -233,7 +232,7 @@ class Run:
 
     def to_stored(self) -> dict[str, Any]:
         """`to_json` without the timeline's copies of what other fields hold. It reads back the same."""
-        document = self._document(_values)
+        document = self.to_json()
         steps = (step for step in document["timeline"] if step["kind"] == "tool")
         for step, call in zip(steps, self.tools, strict=False):
             if (step["name"], step["input"], step["output"]) == (call.name, call.arguments, call.result):

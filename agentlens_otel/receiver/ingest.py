@@ -106,7 +106,7 @@ class Ingest:
         return self._open_bytes < (limits.spool_mb + max(limits.spool_mb / 4, limits.request_mb)) * _MB
 
     def make_room(self) -> None:
-        """Measure the spool, and remove expired tombstones, and the spans of younger ones if space is short."""
+        """Measure the spool, and remove expired tombstones. If space is short, empty younger ones."""
         self._open_traces, self._open_bytes, closed_bytes = self._spool.usage()
         if self._config.export.forward:
             self._outbox_bytes = self._outbox.backlog(acknowledged=True)[1]

@@ -1,7 +1,6 @@
 """Programs written against the release keep working, and the stores that it made open whole."""
 
 import json
-import random
 
 import pytest
 
@@ -10,7 +9,7 @@ from tests.support.judged_store import cli, cli_json
 from tests.support.live import fair, judge, report, write_config
 from tests.support.postgres import default_store
 from tests.support.serve import Serve
-from tests.support.traces import TOOL, TraceBuilder
+from tests.support.traces import TOOL, TraceBuilder, otlp_request
 from tests.support.waiting import eventually
 
 FILL = """
@@ -52,14 +51,11 @@ with Serve({"store": sys.argv[1], "evaluators": [judge]}) as serve:
     serve.settle()
 """
 SPOOL = """
-import json, random, sys
-from tests.support.serve import Serve
-from tests.support.traces import TraceBuilder
+import json, sys
+from tests.support.serve import PROTOBUF, Serve
 
 with Serve(json.loads(sys.argv[1])) as serve:
-    serve.send(TraceBuilder(random.Random(1)).run()[:-1])
-    serve.send(TraceBuilder(random.Random(2)).run())
-    serve.send(TraceBuilder(random.Random(3)).run(attributes={"user.id": "leaving"}))
+    assert serve.request("POST", "/v1/traces", bytes.fromhex(sys.argv[2]), PROTOBUF).status == 200
 """
 REPORT = "from agentlens_otel.cli import main; main(['report', '--json', '--since', '2020-01-01'])"
 
@@ -106,10 +102,11 @@ def test_a_released_store_keeps_its_rates_and_jobs_and_can_be_rejudged(
 def test_spans_that_the_release_spooled_are_finished_or_forgotten(engine, request, run_released):
     store = request.getfixturevalue("postgres_url") if engine == "postgres" else default_store()
     settings = {"evaluators": ["no_error"], "store": store}
-    run_released(SPOOL, json.dumps(settings))
-    write_config(settings)
-    half, whole = (TraceBuilder(random.Random(seed)) for seed in (1, 2))
+    half, whole = TraceBuilder(), TraceBuilder()
     *children, top = half.run()
+    spooled = [*children, *whole.run(), *TraceBuilder().run(attributes={"user.id": "leaving"})]
+    run_released(SPOOL, json.dumps(settings), otlp_request(spooled).SerializeToString().hex())
+    write_config(settings)
     # Its trace grows large enough to have sections, which the parts of the release have not.
     large = half.span("execute_tool get_order", top, TOOL | {"gen_ai.tool.call.result": "row " * 50_000})
 
