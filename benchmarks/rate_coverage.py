@@ -14,8 +14,9 @@ from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.reporting.report import build_report
 from agentlens_otel.review.queue import ReviewQueue
 from agentlens_otel.review.spot_check import SpotCheck
+from agentlens_otel.sampling.choices import Candidate
 from agentlens_otel.sampling.queue_room import QueueRoom
-from agentlens_otel.sampling.sampler import Candidate, Sampler
+from agentlens_otel.sampling.sampler import Sampler
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.ledger import Ledger
 from agentlens_otel.store.results import Results, StoredRun

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -88,12 +88,19 @@ class SamplingSettings(Section):
     budget_usd_per_day: NonNegativeFloat | None = None
     min_rate: Share = 0
     salt: str = "agentlens"
+    allows_own_rates: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _one_way_to_sample(self) -> Self:
         if {"rate", "per_minute"} <= self.model_fields_set:
             raise ValueError("set rate or per_minute, not both")
         return self
+
+
+class OneRate(SamplingSettings):
+    """For a caller that wants every judge to get the same runs, whatever `rate` the judge has."""
+
+    allows_own_rates: ClassVar[bool] = False
 
 
 class AssemblySettings(Section):

@@ -51,6 +51,8 @@ class Evaluator(ABC):
     scope: Scope = "run"
     # Whether live runs are sampled and queued for it, as for a judge, because it is slow or calls a model.
     sampled: bool = False
+    # The share of live runs that it gets, in place of `sampling.rate` and the pace.
+    rate: float | None = None
 
     @property
     def needs_answer(self) -> bool:

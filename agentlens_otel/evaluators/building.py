@@ -90,6 +90,10 @@ def build_evaluator(spec: Any) -> Evaluator:
                 f"{kind}: a built-in check looks at one whole run, and takes no `{name}`; "
                 "use a judge, or write your own with @evaluator"
             )
+        if name == "rate" and name not in known:
+            raise InputError(
+                f"{kind}: a built-in check costs nothing and sees every run, so it takes no `rate`"
+            )
         if name not in known:
             hint = "; a schema goes under `schema:`" if kind == "json_schema" else ""
             raise InputError(f"{kind}: {unknown_name('parameter', name, known)}{hint}")
@@ -165,7 +169,8 @@ def bind_all(
             names = (f"{each.name}_{number}" for number in range(2, len(given) + 2))
             each = _renamed(each, next(name for name in names if name not in taken))
             taken.add(each.name)
-        if (each.sampled or each.scope == "conversation") and not isinstance(each, Judge):
+        is_sampled = each.sampled or each.rate is not None or each.scope == "conversation"
+        if is_sampled and not isinstance(each, Judge):
             each = SampledEvaluator(each)
         bound[each.name] = each.bind(settings, cache) if isinstance(each, Judge) else each
     return list(bound.values())

@@ -27,7 +27,7 @@ from agentlens_otel.text import as_text, storable
 
 Function = Callable[..., Any]
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-_COMMON = ("name", "threshold", "when", "sampled", "scope", "steps")
+_COMMON = ("name", "threshold", "when", "sampled", "rate", "scope", "steps")
 _VERDICT_KEYS = ("score", "passed", "reason", "details", "blamed_span_id")
 # As a category, a verdict in quotes would silently leave its evaluator with no pass rate.
 _VERDICT_AS_TEXT = re.compile(r"pass(ed)?|fail(ed)?|true|false|[01]?\.\d+", re.IGNORECASE)
@@ -44,6 +44,7 @@ class FunctionEvaluator(TargetedEvaluator):
     params: Mapping[str, Any] = field(default_factory=dict, metadata=INTERNAL)
     threshold: Share = 0.5
     sampled: bool = field(default=False, metadata=UNVERSIONED)
+    rate: Share | None = field(default=None, metadata=UNVERSIONED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,7 +80,7 @@ class FunctionEvaluator(TargetedEvaluator):
     @property
     def parameter_names(self) -> list[str]:
         """The first takes the shorthand."""
-        return [*self._signature[1], "threshold", "name", "when", "sampled", "scope", "steps"]
+        return [*self._signature[1], "threshold", "name", "when", "sampled", "rate", "scope", "steps"]
 
     @property
     def missing_parameters(self) -> list[str]:
@@ -96,11 +97,13 @@ class FunctionEvaluator(TargetedEvaluator):
                 raise self._refusal(unknown_name("parameter", name, self.parameter_names))
         own = {name: value for name, value in params.items() if name in _COMMON and name not in extra}
         if takes_any:
-            # A function with **params gets a `scope` or `steps` that can mean nothing to us.
+            # A function with **params gets a `scope`, `steps` or `rate` that can mean nothing to us.
             if own.get("scope") != "conversation":
                 own.pop("scope", None)
             if not self._takes_step:
                 own.pop("steps", None)
+            if not own.get("sampled", self.sampled):
+                own.pop("rate", None)
         passed_on = {name: value for name, value in params.items() if name not in own}
         return replace(self, params={**self.params, **passed_on}, **own)
 

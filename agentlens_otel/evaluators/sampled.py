@@ -16,6 +16,7 @@ class SampledEvaluator(Judge):
 
     def __init__(self, evaluator: Evaluator) -> None:
         self.name, self.when, self.scope = evaluator.name, evaluator.when, evaluator.scope
+        self.rate = evaluator.rate
         self._evaluator = evaluator
         self._timeout = JudgeSettings().timeout
 

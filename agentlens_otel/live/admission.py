@@ -14,7 +14,7 @@ from agentlens_otel.live.deciding import Decided
 from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.scheduling import Gaps, Scheduler
 from agentlens_otel.model import Run
-from agentlens_otel.sampling.sampler import Choice
+from agentlens_otel.sampling.choices import Choice
 from agentlens_otel.store.health import NO_CONTENT, UNSAMPLED_WITHOUT_CONTENT
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.results import Kept, RunKey
@@ -76,7 +76,7 @@ class Admission:
             one.slice = self._bounded(one.slice, now)
             if choice.is_hit or one.checked.check_failed:
                 if not self._keep(one, choice, now, after):
-                    policy.sampler.budget.reserve(-sum(choice.reserved_usd), now)
+                    policy.sampler.budget.reserve(-choice.reserved_usd, now)
                     continue
                 kept.append((one.run.trace_id or "", one.run.span_id or ""))
             new.append(one)
@@ -85,9 +85,7 @@ class Admission:
                 if choice.decision == "unsampled":
                     after.append(partial(self._monitor.tally, UNSAMPLED_WITHOUT_CONTENT, 1))
             decisions[one.slice.service, choice.decision] += 1
-            gaps.add(
-                one.slice, one.checked, choice, one.upstream if choice.probability < choice.wanted else None
-            )
+            gaps.add(one.slice, one.checked, choice, one.upstream if choice.is_lacking else None)
             if policy.evaluators.judges_conversations:
                 self._conversations.add_turn(one, choice.wanted, now, after)
         results = ((one.slice, result) for one in new for result in one.checked.results)
@@ -121,13 +119,13 @@ class Admission:
     def _keep(self, one: Decided, choice: Choice, now: float, after: AfterCommit) -> bool:
         """False if the run was handled before."""
         checked, upstream = one.checked, one.upstream
-        chance = choice.probability * (upstream or 1)
         kept = Kept(
             "sampled" if choice.is_hit else "check_failed",
             # A run that fails a check is certain to be kept.
-            (upstream or 1) if checked.check_failed else chance,
-            chance if choice.is_hit else None,
+            (upstream or 1) if checked.check_failed else choice.probability * (upstream or 1),
+            choice.shared_chance(upstream or 1),
             checked.check_failed,
+            choice.chances(upstream or 1),
         )
         stored = one.stored(kept, now)
         if not self._store.results.add_run(stored):
@@ -136,7 +134,7 @@ class Admission:
             after.append(partial(self._monitor.tally, "runs.upstream_unknown", 1))
         self._recorder.keep_checks(stored, checked.results, now)
         if choice.is_hit:
-            self._scheduler.schedule(one.policy, stored, checked, choice, chance, now, after)
+            self._scheduler.schedule(one.policy, stored, checked, choice, upstream or 1, now, after)
         return True
 
     def keep_outside_rates(self, one: Decided, now: float) -> None:
@@ -147,7 +145,5 @@ class Admission:
             self._store.ledger.lock()
             if results.add_run(stored):
                 self._recorder.keep_checks(stored, one.checked.results, now)
-            taken = {each.evaluator for each in results.of_run(stored.key)}
-            taken |= {job.evaluator for job in self._store.jobs.of_runs([stored.key])}
-            candidate.judges = [name for name in candidate.judges if name not in taken]
+            candidate.judges = self._scheduler.yet_to_see(stored, candidate.judges)
             self._scheduler.schedule_outside_rates(one.policy, stored, candidate, now, after)

@@ -11,7 +11,8 @@ from agentlens_otel.live.deciding import Decided
 from agentlens_otel.live.policy import Policy
 from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.scheduling import Gaps, Scheduler
-from agentlens_otel.sampling.sampler import Candidate, Choice
+from agentlens_otel.sampling.choices import Candidate, Choice
+from agentlens_otel.store.chances import Wanted
 from agentlens_otel.store.conversations import ConversationState, OpenTurn
 from agentlens_otel.store.database import chunks
 from agentlens_otel.store.hourly import HourlySums
@@ -44,7 +45,7 @@ class _Closing:
             judges,
             state.name,
             state.wanted,
-            state.probability or 0,
+            state.probabilities,
         )
 
 
@@ -59,7 +60,7 @@ class ConversationTracker:
         # Those that this process has lately added to, for a flush.
         self._own: OrderedDict[str, None] = OrderedDict()
 
-    def add_turn(self, one: Decided, wanted: float, now: float, after: AfterCommit) -> None:
+    def add_turn(self, one: Decided, wanted: Wanted, now: float, after: AfterCommit) -> None:
         """Call inside the transaction that commits the run."""
         name = self._store.conversations.add_turn(
             one.stored(Kept(check_failed=one.checked.check_failed), now),
@@ -132,14 +133,19 @@ class ConversationTracker:
                     conversations.drop_open_turns(state.name)
                     conversations.put(replace(state, state="closed", bytes=0))
 
-    def complain(self, trace_id: str, now: float) -> bool:
+    def complain(self, policy: Policy, trace_id: str, now: float) -> bool:
         """Have the open conversation that this trace is in judged. False if there is none."""
         turns = self._store.conversations.open_turns_of_trace(trace_id)
         if turns:
-            with self._store.db.transaction():
+            with committing() as after, self._store.db.transaction():
                 self._store.ledger.lock()
                 self._store.conversations.note_complaint(trace_id)
                 self._keep_turns(turns, "feedback", now)
+                # One that a flush has kept may have been sampled for some of its judges only.
+                for state in self._store.conversations.of_trace(trace_id):
+                    if state.state == "flushed" and (each := self._read(policy, state)):
+                        unseen = self._scheduler.yet_to_see(each.stored, each.candidate.judges)
+                        self._judge_outside_rates(policy, each, unseen, now, after)
         return bool(turns)
 
     def _sample(
@@ -152,12 +158,15 @@ class ConversationTracker:
         sums = HourlySums()
         gaps = Gaps("conversation", sums, now)
         for each, choice in zip(batch, choices, strict=True):
-            if each.state.probability is None:
+            if not each.state.was_closed:
                 gaps.add(each.stored.slice, each.checked, choice)
                 labels = {"service": each.stored.slice.service, "decision": choice.decision}
                 after.append(partial(self._monitor.count, "conversations", 1, **labels))
-            each.state.probability = choice.probability
-            if choice.is_hit or each.state.has_complaint:
+            # It may have been kept for a judge that no longer samples it, whose verdict is out of date.
+            was_kept = each.state.was_closed and self._store.conversations.latest_kept(each.state.name)
+            chances = {key: chance.probability for key, chance in choice.samples.items()}
+            each.state.probabilities = {**each.state.probabilities, **chances}
+            if choice.is_hit or each.state.has_complaint or was_kept:
                 self._keep(policy, each, choice, now, after)
         self._recorder.count_left_out(gaps.left_out, sums, now, after)
         sums.write(self._store.db)
@@ -165,7 +174,7 @@ class ConversationTracker:
     def _read(self, policy: Policy, state: ConversationState) -> _Closing | None:
         """None if all its turns have been forgotten."""
         open_turns = self._store.conversations.open_turns(state.name)
-        kept = self._store.results.kept_turns(state.name) if state.probability is not None else []
+        kept = self._store.results.kept_turns(state.name) if state.was_closed else []
         turns = {each.key: each for each in (*kept, *(turn.stored for turn in open_turns))}
         if not turns:
             return None
@@ -186,12 +195,20 @@ class ConversationTracker:
                     store.cancel(job, now)
             store.results.take_out_of_rates(key, "conversation")
         self._keep_turns(each.open_turns, "conversation", now)
-        chance = choice.probability if choice.is_hit else None
-        store.conversations.keep(name, each.keys, stored.key, each.is_partial, chance)
-        if chance:
-            self._scheduler.schedule(policy, stored, each.checked, choice, chance, now, after)
-        else:
-            self._scheduler.schedule_outside_rates(policy, stored, each.candidate, now, after)
+        store.conversations.keep(
+            name, each.keys, stored.key, each.is_partial, choice.shared_chance(), choice.chances()
+        )
+        if choice.is_hit:
+            self._scheduler.schedule(policy, stored, each.checked, choice, 1, now, after)
+        if each.state.has_complaint:
+            missed = [name for one in choice.samples.values() if not one.is_hit for name in one.judges]
+            self._judge_outside_rates(policy, each, missed, now, after)
+
+    def _judge_outside_rates(
+        self, policy: Policy, each: _Closing, judges: Sequence[str], now: float, after: AfterCommit
+    ) -> None:
+        candidate = replace(each.candidate, judges=judges)
+        self._scheduler.schedule_outside_rates(policy, each.stored, candidate, now, after)
 
     def _keep_turns(self, turns: Sequence[OpenTurn], reason: KeptFor, now: float) -> None:
         for stored, checks in turns:

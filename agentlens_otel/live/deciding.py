@@ -9,8 +9,8 @@ from agentlens_otel.evaluators.evaluator_set import Checked
 from agentlens_otel.evaluators.llm.accounting import Account
 from agentlens_otel.live.policy import Policy
 from agentlens_otel.model import Run, Span
+from agentlens_otel.sampling.choices import Candidate
 from agentlens_otel.sampling.randomness import upstream_probability
-from agentlens_otel.sampling.sampler import Candidate
 from agentlens_otel.store.results import Kept, StoredRun
 from agentlens_otel.store.slices import Slice, slice_of
 

@@ -212,7 +212,7 @@ class JobRunner:
         with committing() as after, self._store.db.transaction():
             ours = self._store.jobs.finish(job)
             cost = result.cost_usd if result and is_live else None
-            policy.sampler.budget.release(job.reserved_usd if ours else 0, cost, now)
+            policy.sampler.budget.release(job.evaluator, job.reserved_usd if ours else 0, cost, now)
             if not (ours and stored and result and self._store.results.change_awaiting(stored.key, -1)):
                 return
             if not self._recorder.verdict(policy, stored, job, result, (start, now), after):

@@ -87,6 +87,6 @@ class Handover:
         if jobs and same_scope:
             since = Window(min(job.created for job in jobs))
             inherit_gaps(
-                store.db, judge.name, judge.version, since, judge.scope, has_when=judge.when is not None
+                store.db, judge.name, judge.version, since, jobs[0].key[2:], has_when=judge.when is not None
             )
             store.jobs.wake()

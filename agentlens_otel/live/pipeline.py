@@ -157,13 +157,11 @@ class Pipeline:
             for one in self.decide([run]):
                 self._admission.keep_outside_rates(one, now)
 
-        return self.loop(
-            "feedback",
-            Complaints(
-                Feedbacks(self._store.db), handled_runs, keep, self._conversations.complain, self._clock
-            ).step,
-            1,
-        )
+        def keep_conversation(trace_id: str, now: float) -> bool:
+            return self._conversations.complain(self._policy, trace_id, now)
+
+        complaints = Complaints(Feedbacks(self._store.db), handled_runs, keep, keep_conversation, self._clock)
+        return self.loop("feedback", complaints.step, 1)
 
     @property
     def is_stuck(self) -> bool:

@@ -12,7 +12,9 @@ from agentlens_otel.evaluators.evaluator_set import EvaluatorSet
 from agentlens_otel.model import Run
 from agentlens_otel.reporting.alarms import Alarms
 from agentlens_otel.review.spot_check import SpotCheck
-from agentlens_otel.sampling.sampler import Candidate, JobCost, Sampler
+from agentlens_otel.sampling.affording import JobCost
+from agentlens_otel.sampling.choices import Candidate
+from agentlens_otel.sampling.sampler import Sampler
 from agentlens_otel.store.store import Store
 
 
@@ -33,10 +35,15 @@ def build_policy(config: Config, store: Store, given: Sequence[Evaluator] | None
         build_evaluators(config, store.cache) if given is None else bind_all(given, config.judge, store.cache)
     )
     evaluators = EvaluatorSet(bound, config, lambda: store.cache)
-    sampler = Sampler(config.sampling, store.ledger, partial(job_costs, evaluators))
+    rates = {
+        name: judge.rate
+        for name, judge in evaluators.judges.items()
+        if judge.rate is not None and config.sampling.allows_own_rates
+    }
+    sampler = Sampler(config.sampling, store.ledger, partial(job_costs, evaluators), rates)
     if sampler.budget.is_limited:
         _require_prices(evaluators)
-    return Policy(config, evaluators, sampler, Alarms(store.db, config), SpotCheck(store.db, config))
+    return Policy(config, evaluators, sampler, Alarms(store.db, config, rates), SpotCheck(store.db, config))
 
 
 def job_costs(evaluators: EvaluatorSet, candidate: Candidate) -> list[JobCost]:

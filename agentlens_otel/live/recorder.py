@@ -15,7 +15,7 @@ from agentlens_otel.live.grouping import group_failures
 from agentlens_otel.live.policy import Policy
 from agentlens_otel.model import EvalResult
 from agentlens_otel.review.rubrics import record_rubrics
-from agentlens_otel.sampling.sampler import DECISIONS
+from agentlens_otel.sampling.choices import DECISIONS
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.jobs import Job
 from agentlens_otel.store.results import StoredRun

@@ -14,8 +14,11 @@ from agentlens_otel.evaluators.llm.endpoint import NO_MODEL
 from agentlens_otel.live.pipeline import Pipeline
 from agentlens_otel.model import USUAL_OUTCOMES
 from agentlens_otel.review.judges import applies_to_stored, attributes_caveat
+from agentlens_otel.sampling.randomness import uniform
 from agentlens_otel.store import sample
+from agentlens_otel.store.chances import Chances
 from agentlens_otel.store.database import chunks
+from agentlens_otel.store.hourly import the_sample
 from agentlens_otel.store.jobs import Job, Lane
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.store import Store
@@ -55,12 +58,25 @@ class Rejudging:
         self._lane = Lane(judge.name, judge.version, "rejudge")
         self.warnings: list[str] = []
         self._window = self._fair_part(window)
-        found = sample.unjudged_runs(store.db, judge.name, judge.version, self._window, judge.scope)
+        sampled = sample.sampled_runs(store.db, judge.name, judge.version, self._window, judge.scope)
+        ours = [(each, chance) for each in sampled if (chance := _chance(each, judge.rate))]
+        found = [(each, chance) for each, chance in ours if not each.is_settled]
         # In random order, so that what has been judged so far is a fair sample.
         self._due = sorted(
-            (each for each in found if self._applies(each.key, each.judged_before)),
-            key=lambda each: queue_place(each.key),
+            ((each.key, chance) for each, chance in found if self._applies(each.key, each.judged_before)),
+            key=lambda pair: queue_place(pair[0]),
         )
+        # Those that it took while its rate was lower, each with its chance then and now.
+        self._widened = [
+            (each.key, each.taken_at, chance)
+            for each, chance in ours
+            if each.taken_at and chance > each.taken_at and self._applies(each.key, judged_before=True)
+        ]
+        if len(ours) < len(sampled):
+            self.warnings.append(
+                f"{judge.name}: {len(sampled) - len(ours):,} of the {len(sampled):,} stored runs are outside "
+                "its sample, as they were kept for a larger one. Give it a higher `rate` to judge them too."
+            )
         if judge.scope == "conversation" and not store.conversations.any_kept():
             self.warnings.append(
                 f"{judge.name}: no whole conversation is stored. They are kept only while a judge of "
@@ -71,7 +87,7 @@ class Rejudging:
             share = f"{self._passed_over:,} of the {len(found):,} stored runs"
             self.warnings.append(f"{judge.name}: its `when` leaves out {share}.{attributes_caveat(judge)}")
         resumed = [(job.trace_id, job.span_id) for job in store.jobs.in_lane(self._lane, _ALL)]
-        self._keys = [*resumed, *(each.key for each in self._due)]
+        self._keys = [*resumed, *(key for key, _ in self._due)]
 
     def _fair_part(self, window: Window) -> Window:
         db, results = self._store.db, self._store.results
@@ -104,7 +120,9 @@ class Rejudging:
             store.results.add_version(
                 judge.name, judge.version, is_judge=True, model=judge.model_name, now=now, scope=judge.scope
             )
-            for place, (key, probability, _) in enumerate(self._due):
+            for key, _, chance in self._widened:
+                sample.set_probability(store.db, key, judge.name, judge.version, chance)
+            for place, (key, probability) in enumerate(self._due):
                 job = Job(
                     *key,
                     judge.name,
@@ -126,7 +144,7 @@ class Rejudging:
                     judge.name,
                     judge.version,
                     self._window,
-                    judge.scope,
+                    the_sample(judge.scope, widest=judge.rate is not None),
                     has_when=judge.when is not None,
                 )
 
@@ -169,6 +187,23 @@ class Rejudging:
             with store.db.transaction():
                 for job in jobs:
                     store.cancel(job, job.created)
+        with store.db.transaction():
+            for key, chance, _ in self._widened:
+                sample.set_probability(store.db, key, *self._lane[:2], chance)
+
+
+def _chance(run: sample.Sampled, rate: float | None) -> float | None:
+    """The run's chance of being in the rate of a judge that has this `rate`. None if it is not in it."""
+    if rate is None:
+        chance = run.shared
+    elif run.chances:
+        chance = run.chances.at_rate(rate)
+    else:
+        # Its number was not stored. Given that it was sampled, any below its chance is as likely.
+        widest = run.shared or 0.0
+        chance = Chances(widest * uniform("stored", *run.key), widest).at_rate(rate)
+    # A sample grows, and never gives back a run that it has taken.
+    return max(chance or 0.0, run.taken_at or 0.0) or None
 
 
 def see_through(work: Sequence[Rejudging], pipeline: Pipeline, now: float) -> Generator[int, None, None]:

@@ -12,8 +12,8 @@ from agentlens_otel.live.account import BUDGET_NOTICE
 from agentlens_otel.live.policy import Policy, job_costs
 from agentlens_otel.live.recorder import AfterCommit, Recorder
 from agentlens_otel.model import OVER_BUDGET, EvalResult, Scope
+from agentlens_otel.sampling.choices import Candidate, Chance, Choice
 from agentlens_otel.sampling.queue_room import QueueRoom
-from agentlens_otel.sampling.sampler import Candidate, Choice
 from agentlens_otel.store.hourly import HourlySums, the_sample
 from agentlens_otel.store.jobs import Job
 from agentlens_otel.store.results import StoredRun
@@ -49,8 +49,9 @@ class Scheduler:
                 f"the judges are not keeping up with the queue (limits.pending_jobs, "
                 f"retention.max_mb), so {effect}",
             )
-        if any(choice.decision == "over_budget" for choice in choices):
-            self._monitor.notice(BUDGET_NOTICE, _budget_notice(policy, choices))
+        chances = [chance for choice in choices for chance in choice.samples.values() if chance.judges]
+        if any(chance.decision == "over_budget" for chance in chances):
+            self._monitor.notice(BUDGET_NOTICE, _budget_notice(policy, chances))
         return choices
 
     def schedule(
@@ -59,34 +60,43 @@ class Scheduler:
         stored: StoredRun,
         checked: Checked,
         choice: Choice,
-        chance: float,
+        upstream: float,
         now: float,
         after: AfterCommit,
     ) -> None:
-        """For what was sampled and is now stored: a job or a result for each of its judges."""
+        """For what was sampled and is now stored: a job or a result for each judge whose sample it is in."""
 
-        def job(name: str, version: str, usd: float = 0) -> Job:
-            return Job(*stored.key, name, version, chance, usd, now, queue_share=choice.queue_share or 1)
+        def job(name: str, version: str, probability: float, usd: float = 0) -> Job:
+            share = choice.queue_share or 1
+            return Job(*stored.key, name, version, probability * upstream, usd, now, queue_share=share)
 
-        results, judges = [*checked.judge_errors], checked.judges
-        if choice.decision == "sampled":
-            reserved = choice.reserved_usd or [0.0] * len(judges)
-            self._queue(
-                stored,
-                [job(each.name, each.version, usd) for each, usd in zip(judges, reserved, strict=True)],
-                after,
-            )
-        else:
-            result = (
-                EvalResult.skipped("", SKIP_REASONS[choice.decision])
-                if choice.decision in SKIP_REASONS
-                else EvalResult.errored("", OVER_BUDGET, str(OverBudgetError()))
-            )
-            results += [judge.stamped(result, stored.run, None) for judge in judges]
-        for result in results:
-            self._recorder.verdict(
-                policy, stored, job(result.evaluator, result.version), result, (now, now), after
-            )
+        judges, jobs = policy.evaluators.judges, list[Job]()
+        results = [(result, choice.probability) for result in checked.judge_errors]
+        for chance in (each for each in choice.samples.values() if each.is_hit):
+            if chance.decision == "sampled":
+                reserved = chance.reserved_usd or [0.0] * len(chance.judges)
+                jobs += [
+                    job(name, judges[name].version, chance.probability, usd)
+                    for name, usd in zip(chance.judges, reserved, strict=True)
+                ]
+            else:
+                result = (
+                    EvalResult.skipped("", SKIP_REASONS[chance.decision])
+                    if chance.decision in SKIP_REASONS
+                    else EvalResult.errored("", OVER_BUDGET, str(OverBudgetError()))
+                )
+                stamped = (judges[name].stamped(result, stored.run, None) for name in chance.judges)
+                results += [(each, chance.probability) for each in stamped]
+        self._queue(stored, jobs, after)
+        for result, probability in results:
+            ended = job(result.evaluator, result.version, probability)
+            self._recorder.verdict(policy, stored, ended, result, (now, now), after)
+
+    def yet_to_see(self, stored: StoredRun, judges: Sequence[str]) -> list[str]:
+        """Those of these judges that have neither a result nor a job for the run."""
+        taken = {each.evaluator for each in self._store.results.of_run(stored.key)}
+        taken |= {job.evaluator for job in self._store.jobs.of_runs([stored.key])}
+        return [name for name in judges if name not in taken]
 
     def schedule_outside_rates(
         self, policy: Policy, stored: StoredRun, candidate: Candidate, now: float, after: AfterCommit
@@ -123,21 +133,32 @@ class Gaps:
     def add(self, part: Slice, checked: Checked, choice: Choice, upstream: float | None = None) -> None:
         for each in checked.left_out:
             self.left_out[part, each.name, each.version] += 1
-        chance = choice.probability
-        if chance >= choice.wanted:
+        if len(choice.samples) == 1 and not choice.is_lacking:
             return
+        versions = {judge.name: (judge.name, judge.version) for judge in checked.judges}
         reach = 1 / (upstream or 1)
-        for version in (the_sample(self._scope), *((judge.name, judge.version) for judge in checked.judges)):
-            if chance:
-                unseen = reach**2 * (1 / chance - choice.is_hit / chance**2)
-                self._sums.add_gap(self._at, version, part, "thinned", 1, weight_squared=unseen)
-            else:
-                self._sums.add_gap(self._at, version, part, "no_chance", 1, weight=reach)
+        self._lowered(the_sample(self._scope), part, choice.shared, reach)
+        widest = Chance((), choice.decision, choice.probability, choice.widest_wanted, choice.is_hit)
+        self._lowered(the_sample(self._scope, widest=True), part, widest, reach)
+        for chance in choice.samples.values():
+            for name in chance.judges:
+                self._lowered(versions[name], part, chance, reach)
+                had_its_chance = chance.probability or not chance.wanted
+                if choice.decision == "sampled" and had_its_chance and not chance.is_hit:
+                    self._sums.add_gap(self._at, versions[name], part, "unsampled", 1)
+
+    def _lowered(self, version: tuple[str, str], part: Slice, chance: Chance, reach: float) -> None:
+        probability = chance.probability
+        if 0 < probability < chance.wanted:
+            unseen = reach**2 * (1 / probability - chance.is_hit / probability**2)
+            self._sums.add_gap(self._at, version, part, "thinned", 1, weight_squared=unseen)
+        elif probability < chance.wanted:
+            self._sums.add_gap(self._at, version, part, "no_chance", 1, weight=reach)
 
 
-def _budget_notice(policy: Policy, choices: Sequence[Choice]) -> str:
+def _budget_notice(policy: Policy, chances: Sequence[Chance]) -> str:
     budget = f"sampling.budget_usd_per_day (${policy.config.sampling.budget_usd_per_day:g})"
-    if any(choice.decision == "sampled" or (choice.probability and not choice.is_hit) for choice in choices):
+    if any(each.decision == "sampled" or (each.probability and not each.is_hit) for each in chances):
         return f"fewer runs are sampled for the judges, so that {budget} lasts the day"
     return (
         f"what is left of {budget} does not cover the most that a run's judge calls may cost, so runs get "

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from agentlens_otel.config import SamplingSettings
+from agentlens_otel.config import OneRate
 from agentlens_otel.evaluators import LLMRubric
 from agentlens_otel.evaluators.base import Evaluator
 from agentlens_otel.model import EvalResult
@@ -32,7 +32,7 @@ def watch(
         update={
             "blame": False,
             "problems": False,
-            "sampling": SamplingSettings(rate=1),
+            "sampling": OneRate(rate=1),
             "judge": settings.judge.model_copy(update={"model": model or settings.judge.model}),
         }
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agentlens_otel.reporting.rates import read_figures
-from agentlens_otel.sampling.sampler import DECISIONS
+from agentlens_otel.sampling.choices import DECISIONS
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.health import NO_CONTENT, UNSAMPLED_WITHOUT_CONTENT, Health, Notice
 from agentlens_otel.store.inbox import judge_outcomes
@@ -32,7 +32,11 @@ _BEFORE_CONTENT = (
 )
 _BEFORE_SAMPLE = (
     (UNSAMPLED_WITHOUT_CONTENT, "run", "not sampled, and with no content: a higher rate would not help"),
-    ("runs.unsampled", "run", "not sampled. `sampling.rate` or `sampling.per_minute` sets the share"),
+    (
+        "runs.unsampled",
+        "run",
+        "not sampled. `sampling.rate`, `sampling.per_minute` or a judge's `rate` sets the share",
+    ),
     ("runs.over_budget", "run", "over `sampling.budget_usd_per_day`"),
     ("runs.shed", "run", "shed: the queue was at `limits.pending_jobs`, or the trace was unreadable"),
 )

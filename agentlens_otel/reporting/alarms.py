@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,9 +46,13 @@ def _alarm(state: AlarmState) -> Alarm:
 
 
 class Alarms:
-    """Keeps the regression alarm of each judge version and service up to date."""
+    """Keeps the regression alarm of each judge version and service up to date.
 
-    def __init__(self, db: Database, config: Config) -> None:
+    `rates` are those of the judges that have their own.
+    """
+
+    def __init__(self, db: Database, config: Config, rates: Mapping[str, float] | None = None) -> None:
+        self._rates = rates or {}
         self._db = db
         self._config = config
         self._states = AlarmStates(db)
@@ -76,15 +81,16 @@ class Alarms:
 
     def _bet(self, state: AlarmState, passed: bool, p_judged: float, now: float) -> None:
         sampling = self._config.sampling
+        rate = self._rates.get(state.evaluator, sampling.rate)
         # Where chances change with traffic, those of the runs outside the rules must first be seen.
-        paced = sampling.rate is None or sampling.budget_usd_per_day is not None
+        paced = rate is None or sampling.budget_usd_per_day is not None
         if state.floor is None or (paced and sampling.rules and state.verdicts < _SPELL_VERDICTS):
             return
         state.wealth = bet(
             state.wealth,
             passed=passed,
             p_judged=p_judged,
-            p_min=min(*state.least_chances, _least_set_rate(sampling, state.service)),
+            p_min=min(*state.least_chances, _least_set_rate(sampling, rate, state.service)),
             floor=state.floor,
             horizon=self._config.alarm.horizon or _verdicts_a_week(state, now),
         )
@@ -124,7 +130,7 @@ def _remember(state: AlarmState, p_judged: float, now: float) -> None:
     state.updated = now
 
 
-def _least_set_rate(sampling: SamplingSettings, service: str) -> float:
+def _least_set_rate(sampling: SamplingSettings, rate: float | None, service: str) -> float:
     """The smallest fixed rate, other than none at all, that a run of this service can get."""
     run, rates = Run(service=service or None), [1.0]
     for rule in sampling.rules:
@@ -133,7 +139,7 @@ def _least_set_rate(sampling: SamplingSettings, service: str) -> float:
             if rule.when.model_fields_set <= {"service"}:
                 break
     else:
-        rates.append(sampling.rate or 1.0)
+        rates.append(rate or 1.0)
     return min(filter(None, rates))
 
 

@@ -227,6 +227,11 @@ class Figures:
             )
         if self.left_out:
             notes.append(f"Its `when` left out {self.left_out:,} runs as they came in.")
+        if runs["unsampled"]:
+            notes.append(
+                f"{runs['unsampled']:,} runs were sampled for other judges only, as they came in. This "
+                "judge's share is set by its `rate`, or else by `sampling`."
+            )
         return notes
 
     def to_json(self, *, is_judge: bool) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Spreading a day's money over the whole UTC day."""
 
+from collections.abc import Mapping
+
 from agentlens_otel.store.ledger import DAY, Ledger
 
 # Demand is forecast from about this many seconds of traffic, and money is kept for as long past midnight,
@@ -29,33 +31,38 @@ class Budget:
         balance = self._ledger.balance(now)
         return self._usd_per_day - balance.spent_today - balance.reserved
 
-    def usual_job_cost(self, now: float) -> float | None:
-        jobs, _ = self._ledger.level("budget/jobs", _COST_MEMORY, now)
-        return self._ledger.level("budget/cost", _COST_MEMORY, now)[0] / jobs if jobs > 0.5 else None
+    def usual_job_cost(self, judge: str, now: float) -> float | None:
+        jobs, _ = self._ledger.level(f"budget/jobs/{judge}", _COST_MEMORY, now)
+        return self._ledger.level(f"budget/cost/{judge}", _COST_MEMORY, now)[0] / jobs if jobs > 0.5 else None
 
     def seconds_since_demand(self, now: float) -> float:
         return min(self._ledger.level("budget/demand", _DEMAND_MEMORY, now)[1], now % DAY)
 
-    def affordable_share(self, wanted_jobs: float, job_cost: float, now: float) -> float:
-        """Note more demand, and give the share of it that lets the money last if it goes on so."""
-        recent_usd = job_cost * self._ledger.raise_level("budget/demand", wanted_jobs, _DEMAND_MEMORY, now)
+    def recent_demand(self, more_usd: Mapping[str, float], now: float) -> dict[str, float]:
+        """Note what each sample would like to spend now. Gives that with what it would have liked lately."""
+        self._ledger.raise_level("budget/demand", 0, _DEMAND_MEMORY, now)
+        return {
+            sample: self._ledger.raise_level(f"budget/demand/{sample}", usd, _DEMAND_MEMORY, now)
+            for sample, usd in more_usd.items()
+        }
+
+    def allowance(self, job_cost: float, now: float) -> float:
+        """How much of the recent demand can be met, if the money is to last while demand goes on so."""
         available, limit = self.available(now), self._usd_per_day or 0.0
-        if available <= 0 or not recent_usd:
-            return float(available > 0)
         lasting = available * _DEMAND_MEMORY / (DAY - now % DAY + _DEMAND_MEMORY)
         lead = max(limit * _LEAD_SECONDS / DAY, _LEAD_JOBS * job_cost)
         behind = available - limit * (DAY - now % DAY + _DEMAND_MEMORY) / DAY
-        return min(1.0, max(lasting, min(lead, lead + behind, available) / 2) / recent_usd)
+        return max(lasting, min(lead, lead + behind, available) / 2)
 
     def reserve(self, usd: float, now: float) -> None:
         self._ledger.book(now, reserved=usd)
 
-    def release(self, reserved: float, cost: float | None, now: float) -> None:
+    def release(self, judge: str, reserved: float, cost: float | None, now: float) -> None:
         """End a job's reservation. Its calls are booked already; `cost` only guides the forecast."""
         if self.is_limited and cost is not None:
             self._ledger.lock()
-            self._ledger.raise_level("budget/jobs", 1, _COST_MEMORY, now)
-            self._ledger.raise_level("budget/cost", cost, _COST_MEMORY, now)
+            self._ledger.raise_level(f"budget/jobs/{judge}", 1, _COST_MEMORY, now)
+            self._ledger.raise_level(f"budget/cost/{judge}", cost, _COST_MEMORY, now)
         self._ledger.book(now, reserved=-reserved)
 
     def set_aside(self, usd: float, now: float, *, has_reserved: bool) -> bool:

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field, fields, replace
 from typing import Literal, NamedTuple
 
 from agentlens_otel.model import EvalResult
-from agentlens_otel.store.database import Database, marks
+from agentlens_otel.store.chances import Chances, Wanted, chances_text
+from agentlens_otel.store.database import Database, Row, marks
 from agentlens_otel.store.results import OPEN_TURN_COLUMNS, RunKey, StoredRun, run_from_row
 from agentlens_otel.text import storable
 
@@ -25,10 +26,20 @@ class ConversationState:
     last_arrival: float = 0
     turns: int = 0
     bytes: int = 0
-    wanted: float = 0
-    probability: float | None = None
     is_partial: int = 0
     has_complaint: int = 0
+    wanted: Wanted = Wanted()  # noqa: RUF009 - a tuple, so safe to share
+    probabilities: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def was_closed(self) -> bool:
+        """Whether it has been through the sampler before."""
+        return bool(self.probabilities)
+
+
+def _state(row: Row) -> ConversationState:
+    wanted, probabilities = map(json.loads, row[-2:])
+    return replace(ConversationState(*row[:-2]), wanted=Wanted(*wanted), probabilities=probabilities)
 
 
 class OpenTurn(NamedTuple):
@@ -63,7 +74,7 @@ class Conversations:
         self,
         stored: StoredRun,
         checks: Sequence[EvalResult],
-        wanted: float,
+        wanted: Wanted,
         *,
         max_turns: int,
         has_gaps: bool,
@@ -88,7 +99,7 @@ class Conversations:
             f"INSERT INTO open_turns VALUES ({marks(values)}) ON CONFLICT DO NOTHING", values
         ):
             return None
-        state.state, state.turns, state.wanted = "open", state.turns + 1, max(state.wanted, wanted)
+        state.state, state.turns, state.wanted = "open", state.turns + 1, state.wanted.highest(wanted)
         state.bytes += sum(len(each) for each in values if isinstance(each, str))
         state.is_partial |= has_gaps
         # One that no further turn can join is idle at once.
@@ -109,7 +120,7 @@ class Conversations:
         return ConversationState(f"{thread}/{int(state.name[-9:]) + 1:09}", is_partial=1)
 
     def put(self, state: ConversationState) -> None:
-        values = astuple(state)
+        values = [*astuple(state)[:-2], json.dumps(state.wanted), json.dumps(state.probabilities)]
         self._db.execute(
             f"INSERT INTO conversations ({_COLUMNS}) VALUES ({marks(values)})"
             f" ON CONFLICT (name) DO UPDATE SET {_UPDATES}",
@@ -118,7 +129,7 @@ class Conversations:
 
     def _select(self, condition: str, values: Sequence[object]) -> list[ConversationState]:
         rows = self._db.query(f"SELECT {_COLUMNS} FROM conversations WHERE {condition}", values)
-        return [ConversationState(*row) for row in rows]
+        return list(map(_state, rows))
 
     def named(self, names: Sequence[str]) -> list[ConversationState]:
         return self._select(f"name IN ({marks(names)})", names) if names else []
@@ -174,6 +185,9 @@ class Conversations:
             [trace_id],
         )
 
+    def of_trace(self, trace_id: str) -> list[ConversationState]:
+        return self._select("name IN (SELECT conversation FROM open_turns WHERE trace_id = ?)", [trace_id])
+
     def any_kept(self) -> bool:
         return bool(self._db.query("SELECT 1 FROM kept_conversations LIMIT 1"))
 
@@ -182,7 +196,13 @@ class Conversations:
         return self._db.query(sql, [name])
 
     def keep(
-        self, name: str, turns: Sequence[RunKey], last: RunKey, partial: bool, probability: float | None
+        self,
+        name: str,
+        turns: Sequence[RunKey],
+        last: RunKey,
+        partial: bool,
+        probability: float | None,
+        chances: Chances | None,
     ) -> None:
         """Its turns are in `runs` by now."""
         db = self._db
@@ -190,13 +210,14 @@ class Conversations:
             "INSERT INTO kept_turns VALUES (?, ?, ?) ON CONFLICT DO NOTHING", [(*key, name) for key in turns]
         )
         db.execute(
-            "UPDATE kept_conversations SET is_latest = 0, sample_probability = NULL WHERE conversation = ?",
+            "UPDATE kept_conversations SET is_latest = 0, sample_probability = NULL, chances = NULL"
+            " WHERE conversation = ?",
             [name],
         )
         db.execute(f"DELETE FROM kept_conversations WHERE {_OF_RUN}", last)
         db.execute(
-            "INSERT INTO kept_conversations VALUES (?, ?, ?, ?, ?, 1, ?)",
-            [*last, name, len(turns), int(partial), probability],
+            "INSERT INTO kept_conversations VALUES (?, ?, ?, ?, ?, 1, ?, ?)",
+            [*last, name, len(turns), int(partial), probability, chances_text(chances)],
         )
 
     def was_judged(self, last: RunKey, evaluator: str, version: str) -> bool:

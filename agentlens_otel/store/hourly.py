@@ -10,19 +10,23 @@ from agentlens_otel.store.slices import Slice
 
 # Besides the outcomes, a row may count runs that got no verdict:
 #   left_out    the evaluator's `when` did not hold, so they are no part of its rate
+#   unsampled   they were sampled for other judges only
 #   no_chance   the queue was full or the budget spent, so they could not be sampled
 #   unreached   they were sampled, and their turn never came; each is an `error` too
 #   thinned     their chance was lowered. `weight_squared` is what the squares of their weights come to on
 #               average, less what they did come to. It shows when runs of great weight went unseen.
 #   waiting     their jobs are in the queue. These are never stored, but read from there.
-Gap = Literal["left_out", "no_chance", "unreached", "thinned", "waiting"]
+Gap = Literal["left_out", "unsampled", "no_chance", "unreached", "thinned", "waiting"]
 
 HOURLY_KEY = "hour, evaluator, version, service, agent, dimensions, outcome"
 
 
-def the_sample(scope: Scope) -> tuple[str, str]:
-    """Stands for the evaluator and version in rows about the sample itself, which a later judge inherits."""
-    return "", scope
+def the_sample(scope: Scope, *, widest: bool = False) -> tuple[str, str]:
+    """Stands for the evaluator and version in rows about a sample itself, which a later judge inherits.
+
+    It is the one that judges share, or the `widest`, which has every run that was sampled for any judge.
+    """
+    return "", f"any {scope}" if widest else scope
 
 
 class HourlySums:

@@ -128,7 +128,8 @@ def sums(
     rows = db.query(
         f"SELECT evaluator, version, {_SLICE}, outcome, min(hour), sum(results), sum(weight),"
         " sum(weight_squared), sum(weighted_score), sum(cost_usd) FROM hourly WHERE hour >= ? AND hour < ?"
-        " AND (hour >= ? AND hour < ? OR outcome IN ('left_out', 'no_chance', 'unreached', 'thinned')"
+        " AND (hour >= ? AND hour < ?"
+        " OR outcome IN ('left_out', 'unsampled', 'no_chance', 'unreached', 'thinned')"
         " OR (evaluator, version) IN (SELECT evaluator, version FROM versions WHERE is_judge = 0))"
         f"{of_version.format('')} GROUP BY evaluator, version, {_SLICE}, outcome{period}",
         [*window.hours_touched, *window.whole_hours, *(only or ())],

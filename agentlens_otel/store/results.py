@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from agentlens_otel.model import Conversation, EvalResult, Message, Run, Scope
 from agentlens_otel.model.conversation import exchanges
+from agentlens_otel.store.chances import Chances, chances_text
 from agentlens_otel.store.database import Database, Row, chunks, marks
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.slices import Slice
@@ -16,11 +17,11 @@ RunKey = tuple[str, str]
 KeptFor = Literal["sampled", "check_failed", "feedback", "offline", "conversation"]
 RUN_COLUMNS = (
     "document, at, service, agent, dimensions, resource, attributes, kept_for, kept_probability,"
-    " sample_probability, check_failed"
+    " sample_probability, check_failed, chances"
 )
 # The same of a turn that is not kept yet.
 OPEN_TURN_COLUMNS = (
-    "document, at, service, agent, dimensions, resource, attributes, NULL, NULL, NULL, check_failed"
+    "document, at, service, agent, dimensions, resource, attributes, NULL, NULL, NULL, check_failed, NULL"
 )
 _HISTORY_TURNS = 50
 _OF_RESULT = "trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
@@ -35,9 +36,15 @@ class Kept(NamedTuple):
 
     reason: KeptFor | None = None
     probability: float | None = None
-    # Of being sampled for the judges, if it was.
+    # Of being sampled for the judges without a rate of their own, if it was.
     sample_probability: float | None = None
     check_failed: bool = False
+    chances: Chances | None = None
+
+    @property
+    def was_certain(self) -> bool:
+        """Whether it was sure to be sampled, for some judge."""
+        return (self.chances.widest if self.chances else self.sample_probability) == 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +85,10 @@ def as_conversation(turns: Sequence[StoredRun], *, partial: bool) -> StoredRun:
 
 def run_from_row(row: Row) -> StoredRun:
     """Reads the columns of RUN_COLUMNS."""
-    document, at, service, agent, dimensions, resource, attributes, reason, chance, sampled, failed = row
+    document, at, service, agent, dimensions, resource, attributes, *sampling = row
+    reason, chance, sampled, failed, chances = sampling
     part = Slice(service, agent, tuple(json.loads(dimensions).items()))
-    kept = Kept(reason, chance, sampled, bool(failed))
+    kept = Kept(reason, chance, sampled, bool(failed), Chances.read(chances))
     return StoredRun(
         Run(**json.loads(document)),
         at,
@@ -143,7 +151,7 @@ class Results:
             self._db.execute(
                 "INSERT INTO runs (trace_id, span_id, at, service, agent, dimensions, session_id, user_id,"
                 " awaiting, resource, document, attributes, kept_for, kept_probability, sample_probability,"
-                f" check_failed) VALUES ({marks(range(16))}) ON CONFLICT DO NOTHING",
+                f" check_failed, chances) VALUES ({marks(range(17))}) ON CONFLICT DO NOTHING",
                 [
                     *stored.key,
                     stored.at,
@@ -156,6 +164,7 @@ class Results:
                     None if stored.attributes is None else json.dumps(stored.attributes, default=str),
                     *stored.kept[:3],
                     int(stored.kept.check_failed),
+                    chances_text(stored.kept.chances),
                 ],
             )
         )
@@ -313,7 +322,7 @@ class Results:
             f"SELECT 1 FROM {table} WHERE trace_id = ? AND span_id = ?"
             for table in ("open_turns", "kept_turns")
         )
-        if any(each.kept.sample_probability != 1 for each in turns) and not self._db.query(
+        if any(not each.kept.was_certain for each in turns) and not self._db.query(
             is_tracked, stored.key * 2
         ):
             history.insert(0, Message("note", "Only a sample of the earlier turns was kept."))

@@ -4,21 +4,29 @@ import math
 from typing import NamedTuple
 
 from agentlens_otel.model import Scope
+from agentlens_otel.store.chances import Chances
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.hourly import HOURLY_KEY, the_sample
-from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.hourly import HOURLY_KEY, HourlySums
+from agentlens_otel.store.jobs import OF_JOB
+from agentlens_otel.store.results import Results, RunKey
 from agentlens_otel.store.windows import Window
 
 _OF_RUN = "{0}.trace_id = u.trace_id AND {0}.span_id = u.span_id"
 
 
-class Unjudged(NamedTuple):
-    """A sampled run that is missing from a version's rate."""
+class Sampled(NamedTuple):
+    """A run that was sampled for some judge, and what one version has made of it."""
 
     key: RunKey
-    probability: float
+    # Its chance in the shared sample, if it is in that.
+    shared: float | None
+    chances: Chances | None
     # Whether any version of this judge has taken it.
     judged_before: bool
+    # The probability with which this version took it for its rate, if it did.
+    taken_at: float | None
+    # Whether the version has a result for it other than an error, or a job that will give one.
+    is_settled: bool
 
 
 def complete_part(db: Database, window: Window) -> Window:
@@ -39,29 +47,54 @@ def runs_of_unknown_chance(db: Database, window: Window) -> list[RunKey]:
     return db.query(sql, bounds)
 
 
-def unjudged_runs(db: Database, evaluator: str, version: str, window: Window, scope: Scope) -> list[Unjudged]:
-    """Those that have neither a verdict in this version's rate nor a job that will give one."""
+def sampled_runs(db: Database, evaluator: str, version: str, window: Window, scope: Scope) -> list[Sampled]:
     in_window, bounds = window.sql("u.at")
-    results, jobs = (f"SELECT 1 FROM {each} x WHERE {_OF_RUN.format('x')}" for each in ("results", "jobs"))
-    counted = "AND x.evaluator = ? AND x.version = ? AND x.probability IS NOT NULL"
-    tables, chance = (
-        (f"kept_conversations k JOIN runs u ON {_OF_RUN.format('k')}", "k.sample_probability")
+    ours = "AND {0}.evaluator = ? AND {0}.version = ? AND {0}.probability IS NOT NULL"
+    tables, kept = (
+        (f"kept_conversations k JOIN runs u ON {_OF_RUN.format('k')}", "k")
         if scope == "conversation"
-        else ("runs u", "u.sample_probability")
+        else ("runs u", "u")
     )
     rows = db.query(
-        f"SELECT u.trace_id, u.span_id, {chance}, EXISTS ({results} AND x.evaluator = ?) FROM {tables}"
-        f" WHERE {in_window} AND {chance} IS NOT NULL"
-        f" AND NOT EXISTS ({results} {counted} AND x.outcome <> 'error') AND NOT EXISTS ({jobs} {counted})",
-        [evaluator, *bounds, evaluator, version, evaluator, version],
+        f"SELECT u.trace_id, u.span_id, {kept}.sample_probability, {kept}.chances,"
+        f" EXISTS (SELECT 1 FROM results x WHERE {_OF_RUN.format('x')} AND x.evaluator = ?),"
+        " coalesce(j.probability, r.probability), j.probability IS NOT NULL OR r.outcome <> 'error'"
+        f" FROM {tables} LEFT JOIN results r ON {_OF_RUN.format('r')} {ours.format('r')}"
+        f" LEFT JOIN jobs j ON {_OF_RUN.format('j')} {ours.format('j')}"
+        f" WHERE {in_window} AND ({kept}.sample_probability IS NOT NULL OR {kept}.chances IS NOT NULL)",
+        [evaluator, evaluator, version, evaluator, version, *bounds],
     )
-    return [Unjudged((trace_id, span_id), chance, bool(known)) for trace_id, span_id, chance, known in rows]
+    return [
+        Sampled((trace_id, span_id), shared, Chances.read(chances), bool(known), taken_at, bool(settled))
+        for trace_id, span_id, shared, chances, known, taken_at, settled in rows
+    ]
+
+
+def set_probability(db: Database, key: RunKey, evaluator: str, version: str, probability: float) -> None:
+    """For a run that a version has taken, when that version's sample grows. Call it in a transaction.
+
+    The run stands for fewer others from now on, since some of those are judged themselves.
+    """
+    results, sums, ids = Results(db), HourlySums(), [*key, evaluator, version]
+    counted = f"{OF_JOB} AND probability IS NOT NULL"
+    db.execute(f"UPDATE jobs SET probability = ?, queue_share = 1 WHERE {counted}", [probability, *ids])
+    old = next(
+        (each for each in results.of_run(key) if (each.evaluator, each.version) == (evaluator, version)), None
+    )
+    if old and old.probability and (stored := results.run(key)):
+        db.execute(f"UPDATE results SET probability = ? WHERE {counted}", [probability, *ids])
+        # Its label keeps its weight, because the runs that join had no chance of being drawn.
+        factor = old.probability / probability
+        db.execute(f"UPDATE draws SET probability = probability * ? WHERE {OF_JOB}", [factor, *ids])
+        sums.add(stored.at, stored.slice, old, 1 / old.probability, -1)
+        sums.add(stored.at, stored.slice, old, 1 / probability)
+        sums.write(db)
 
 
 def inherit_gaps(
-    db: Database, evaluator: str, version: str, window: Window, scope: Scope, *, has_when: bool
+    db: Database, evaluator: str, version: str, window: Window, source: tuple[str, str], *, has_when: bool
 ) -> None:
-    """A version that judges another's runs also lacks the runs that had no chance in those hours.
+    """A version that judges the runs of a sample, or of another version, also lacks those that had no chance.
 
     Those were not kept, so a `when` cannot be tried on them: it gets them all, except in the hours in
     which it was live from the start and so counted its own.
@@ -77,12 +110,13 @@ def inherit_gaps(
     db.execute(
         "INSERT INTO hourly SELECT hour, ?, ?, service, agent, dimensions, outcome, results, weight,"
         " weight_squared, 0, 0 FROM hourly WHERE hour >= ? AND hour < ? AND evaluator = ? AND version = ?"
+        " AND outcome IN ('no_chance', 'thinned')"
         f"{own_hours if has_when else ''} ON CONFLICT ({HOURLY_KEY}) DO UPDATE SET {larger}",
         [
             evaluator,
             version,
             *window.hours_touched,
-            *the_sample(scope),
+            *source,
             *([evaluator, version] if has_when else []),
         ],
     )

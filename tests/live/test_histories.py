@@ -6,7 +6,7 @@ The stages are driven one step at a time, with no threads, so that each history 
 import asyncio
 import random
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -35,7 +35,8 @@ class Oracle(Judge):
 
     number: int
     when: object
-    name = "helpful"
+    rate: float | None = None
+    name: str = "helpful"
     model_name = "oracle"
     runs_user_code = False
 
@@ -91,10 +92,17 @@ class History:
             "limits": {"pending_jobs": pick([12, 1000])},
             "retention": {"days": 5},
         }
+        # The rate is no part of the version. Another judge, with a rate of its own, comes and goes.
+        self.judge = replace(self.judge, rate=pick([None, None, 0.15, 0.7]))
+        other = pick([[], [], [Oracle(0, pick([None, When(agent="rare")]), pick([0.05, 0.7]), "other")]])
         if self.pipeline:
             self.pipeline._handover.leave()
         self.pipeline = Pipeline(
-            parse_config(settings), self.store, {}, evaluators=[NoError(), self.judge], clock=self.clock
+            parse_config(settings),
+            self.store,
+            {},
+            evaluators=[NoError(), self.judge, *other],
+            clock=self.clock,
         )
         while self.pipeline._each_second():
             pass
@@ -173,7 +181,7 @@ class History:
             step()
             self.clock.advance(3600)
         for report in build_report(self.store.db):
-            if report.version.is_judge and (rate := report.overall.judge_rate):
+            if report.version.evaluator == "helpful" and (rate := report.overall.judge_rate):
                 runs = [self.runs[number][1] for number in self.described[report.version.version]]
                 yield rate, sum(run.output == "good" for run in runs) / len(runs)
 

@@ -7,9 +7,11 @@ import pytest
 
 from agentlens_otel.config import parse_config
 from agentlens_otel.model import Run
+from agentlens_otel.sampling.affording import JobCost
+from agentlens_otel.sampling.choices import Candidate
 from agentlens_otel.sampling.queue_room import QueueRoom
 from agentlens_otel.sampling.randomness import upstream_probability
-from agentlens_otel.sampling.sampler import Candidate, JobCost, Sampler
+from agentlens_otel.sampling.sampler import Sampler
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.ledger import DAY, Ledger
 from tests.support.clock import Clock
@@ -43,7 +45,7 @@ class Traffic:
     def judge(self, choices):
         with self.db.transaction():
             for choice in sampled(choices):
-                self.sampler.budget.release(sum(choice.reserved_usd), self._job_cost, self.clock())
+                self.sampler.budget.release("judge", choice.reserved_usd, self._job_cost, self.clock())
                 Ledger(self.db).book(self.clock(), spent=self._job_cost)
 
 
@@ -219,3 +221,32 @@ def test_a_budget_asks_for_a_price_that_is_not_known(judge_server):
         Serve(settings),
     ):
         pass
+
+
+def test_short_money_thins_the_dear_judge_and_leaves_the_cheap_one_every_run():
+    db, clock, ids = connect(":memory:"), Clock(), random.Random(3)
+    usd = {"cheap": 0.0001, "dear": 0.05}
+    settings = parse_config({"sampling": {"rate": 0.5, "budget_usd_per_day": 5}}).sampling
+    sampler = Sampler(
+        settings,
+        Ledger(db),
+        lambda one: [JobCost(usd[name], 2 * usd[name]) for name in one.judges],
+        {"cheap": 1},
+    )
+    choices = []
+    for _ in range(24 * 12):
+        runs = [Run("request", "answer", trace_id=ids.randbytes(16).hex(), span_id="1") for _ in range(20)]
+        with db.transaction():
+            batch = sampler.sample(
+                [Candidate(run, False, [*usd]) for run in runs], clock(), QueueRoom()
+            ).choices
+            for chance in (each for choice in batch for each in sampled(choice.samples.values())):
+                [name] = chance.judges
+                sampler.budget.release(name, sum(chance.reserved_usd), usd[name], clock())
+                Ledger(db).book(clock(), spent=usd[name])
+        choices += batch
+        clock.advance(299)
+
+    assert {choice.samples["cheap"].probability for choice in choices} == {1}
+    assert 4.5 < Ledger(db).balance(clock()).spent_today <= 5
+    assert max(choice.shared.probability for choice in choices[1000:]) < 0.1

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from agentlens_otel.config import DEFAULT_STORE, JudgeSettings
+from agentlens_otel.config import DEFAULT_STORE, JudgeSettings, Share
 from agentlens_otel.evaluators.background import wait_for
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.evaluators.concurrency import all_of
@@ -206,6 +206,7 @@ class RunJudge(TargetedEvaluator, Judge):
     """
 
     runs_user_code: ClassVar[bool] = False
+    rate: Share | None = field(default=None, metadata=UNVERSIONED)
 
     @abstractmethod
     async def _judge(self, subject: Subject, *, patient: bool) -> EvalResult: ...

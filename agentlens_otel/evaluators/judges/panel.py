@@ -59,6 +59,8 @@ class LLMPanel(RunJudge):
             raise self._refusal("models: each must be a model's name or a client")
         if self.when is None:
             object.__setattr__(self, "when", self.judge.when)
+        if self.rate is None:
+            object.__setattr__(self, "rate", self.judge.rate)
         if self.scope == "run" and self.steps is None:
             object.__setattr__(self, "scope", self.judge.scope)
             object.__setattr__(self, "steps", self.judge.steps)

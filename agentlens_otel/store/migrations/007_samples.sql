@@ -4,8 +4,11 @@ ALTER TABLE runs ADD COLUMN kept_for TEXT;
 -- Its chance of being kept for any reason. NULL where a person's action kept it.
 ALTER TABLE runs ADD COLUMN kept_probability DOUBLE PRECISION;
 
--- Its chance of being sampled for the judges. NULL unless it was.
+-- Its chance of being sampled for the judges that have no rate of their own. NULL unless it was.
 ALTER TABLE runs ADD COLUMN sample_probability DOUBLE PRECISION;
+
+-- JSON: see store/chances.py. NULL unless it was sampled for some judge, and where that was not recorded.
+ALTER TABLE runs ADD COLUMN chances TEXT;
 
 ALTER TABLE runs ADD COLUMN check_failed INTEGER NOT NULL DEFAULT 0;
 

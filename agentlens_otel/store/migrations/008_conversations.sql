@@ -19,10 +19,10 @@ CREATE TABLE conversations (
   turns INTEGER NOT NULL,
   -- Of its rows in `open_turns`.
   bytes BIGINT NOT NULL,
-  -- The highest probability that the rules and the pace gave a turn.
-  wanted DOUBLE PRECISION NOT NULL,
-  -- The highest chance of being sampled that it has really had. NULL until it has been closed once.
-  probability DOUBLE PRECISION,
+  -- JSON: the highest probabilities that the rules and the pace gave a turn.
+  wanted TEXT NOT NULL,
+  -- JSON: the highest chance that it has really had in each sample. Empty until it has been closed once.
+  probabilities TEXT NOT NULL,
   is_partial INTEGER NOT NULL,
   has_complaint INTEGER NOT NULL
 );
@@ -72,8 +72,9 @@ CREATE TABLE kept_conversations (
   is_partial INTEGER NOT NULL,
   -- 0 once it has resumed and been kept again.
   is_latest INTEGER NOT NULL,
-  -- NULL where only a thumbs-down kept it.
+  -- These two are as in `runs`. Both are NULL where only a thumbs-down kept it.
   sample_probability DOUBLE PRECISION,
+  chances TEXT,
   PRIMARY KEY (trace_id, span_id)
 );
 
