@@ -161,5 +161,5 @@ class _TableCopy:
             job = Job(*(row[name] for name in COLUMNS.split(", ")))
             if not target.jobs.holds(job):
                 target.ledger.book(job.created, reserved=job.reserved_usd)
-                target.results.change_awaiting((job.trace_id, job.span_id), job.is_awaited)
+                target.results.change_awaiting((job.trace_id, job.span_id), int(job.is_awaited))
                 target.jobs.put([job])
