@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import needs, replies
+from tests.support.judged_store import cli_json
 from tests.support.pages import Ui
 from tests.support.serve import CLI
 
@@ -136,3 +137,57 @@ def test_signing_in_and_clearing_the_inbox_by_keyboard(page, monkeypatch):
         go(page, "ArrowUp", "Enter")
         expect(page.locator(".title")).to_have_text(["elsewhere"])
         assert page.url == f"{ui.url}/?service=search&since=7d"
+
+
+def open_run(page):
+    return page.locator("#to-label [name=run]").input_value() if page.locator("#to-label").count() else None
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+def test_two_people_label_different_runs_and_a_share_in_common(browser, engine, request):
+    settings = {"store": request.getfixturevalue("postgres_url")} if engine == "postgres" else {}
+    with Ui(settings) as ui, browser.new_context() as one, browser.new_context() as other:
+        ui.store.fill(4, 4)
+        ui.post("/review/draw", {})
+        al, bo = one.new_page(), other.new_page()
+        al.goto(f"{ui.url}/review")
+        bo.goto(f"{ui.url}/review")
+        undone = open_run(al)
+        assert undone != open_run(bo)
+
+        # Neither has given a name, and one's undo leaves the other's label.
+        given = {al: [], bo: [open_run(bo)]}
+        go(al, "p")
+        go(bo, "f")
+        go(al, "u")
+        assert (open_run(al), cli_json("calibrate", "--db", ui.config.store)["n"]) == (undone, 1)
+
+        while busy := [page for page in given if open_run(page)]:
+            for page in busy:
+                given[page].append(open_run(page))
+                go(page, "p" if page is al else "f")
+        figures = cli_json("calibrate", "--db", ui.config.store)
+
+    common = set(given[al]) & set(given[bo])
+    assert 1 <= len(common) <= 3
+    assert (figures["n"], figures["between_people"]["n"]) == (8, len(common))
+    assert figures["between_people"]["accuracy"] == 0
+
+
+def test_a_name_is_kept_between_pages_and_so_is_the_label_with_its_note(page):
+    with Ui() as ui:
+        ui.store.fill(2, 0)
+        page.goto(ui.url + ui.post("/review/draw", {}).partition("?")[0])
+        page.fill("[name=labeller]", "Zoë")
+        page.click("nav >> text=Judge")
+        page.click("nav >> text=Review")
+        expect(page.locator("[form=labelling]")).to_have_value("Zoë")
+
+        page.keyboard.press("w")
+        page.keyboard.type("Far too pushy")
+        go(page, "Enter", "f")
+        go(page, "g", "j")
+
+        page.click(".disagreement summary")
+        expect(page.locator(".disagreement")).to_contain_text("Labelled by Zoë")
+        expect(page.locator(".disagreement [name=note]")).to_have_value("Far too pushy")

@@ -82,10 +82,11 @@ def write_rows(rows, path="labels.csv", **dialect):
     return path
 
 
-def label_some(count, human=lambda row: "pass" if "good" in row["output"] else "fail", *options):
+def label_some(count, human=lambda row: "pass" if "good" in row["output"] else "fail", *options, labeller=""):
     """Export, fill in and import a sheet."""
     cli("review", "export", "-n", count, *options)
-    return cli_json("review", "import", write_rows([row | {"human": human(row)} for row in read_rows()]))
+    rows = [row | {"human": human(row)} for row in read_rows()]
+    return cli_json("review", "import", write_rows(rows), "--labeller", labeller)
 
 
 @pytest.fixture
