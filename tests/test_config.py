@@ -65,3 +65,22 @@ print(sorted({"litellm", "grpc", "scipy", "aiohttp", "psycopg"} & set(sys.module
 
     assert "serve" in output
     assert output.endswith("[]\n")
+
+
+def test_a_receiver_loads_the_pages_only_when_one_is_asked_for():
+    program = """
+import sys
+from agentlens_otel.config import parse_config
+from agentlens_otel.serving.access import Address
+from agentlens_otel.serving.server import serving
+from urllib.request import urlopen
+
+anywhere = Address("127.0.0.1", 0)
+with serving(parse_config({"store": "own.db"}), anywhere, anywhere) as server:
+    for path in ("/healthz", "/status"):
+        urlopen(server.url + path)
+        print(sorted({"jinja2", "rich", "agentlens_otel.web.pages"} & set(sys.modules)))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+
+    assert done.stdout.splitlines() == ["[]", "['agentlens_otel.web.pages', 'jinja2']"]

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
@@ -25,29 +26,28 @@ from agentlens_otel.web.exchange import (
     error_page,
     read_run_field,
 )
-from agentlens_otel.web.pages import conversation, dataset, inbox, judge, problems, review, run, status
-from agentlens_otel.web.rendering import render
 
 log = logging.getLogger("agentlens_otel")
 View = Callable[[Site, PageRequest], Page | Redirect | Download]
 FEEDBACK_PATH = "/v1/feedback"
 SESSION_COOKIE = "agentlens_session"
-_VIEWS: dict[tuple[str, str], View] = {
-    ("GET", "/"): inbox.show,
-    ("POST", "/marks"): inbox.mark,
-    ("GET", "/runs/{trace_id:.+}"): run.show,
-    ("POST", "/marks/undo"): inbox.undo,
-    ("GET", r"/conversations/{session_id:[\s\S]*}"): conversation.show,
-    ("GET", "/dataset.{suffix:jsonl|csv}"): dataset.download,
-    ("GET", "/review"): review.show,
-    ("POST", "/review/draw"): review.draw,
-    ("POST", "/review/label"): review.label,
-    ("POST", "/review/undo"): review.undo,
-    ("GET", "/problems"): problems.show,
-    ("POST", "/problems"): problems.change,
-    ("POST", "/review/carry-over"): review.carry_over,
-    ("GET", "/judge"): judge.show,
-    ("GET", "/status"): status.show,
+# Each is a function in `web.pages`, imported on first use: a receiver starts sooner without them.
+_VIEWS: dict[tuple[str, str], str] = {
+    ("GET", "/"): "inbox.show",
+    ("POST", "/marks"): "inbox.mark",
+    ("GET", "/runs/{trace_id:.+}"): "run.show",
+    ("POST", "/marks/undo"): "inbox.undo",
+    ("GET", r"/conversations/{session_id:[\s\S]*}"): "conversation.show",
+    ("GET", "/dataset.{suffix:jsonl|csv}"): "dataset.download",
+    ("GET", "/review"): "review.show",
+    ("POST", "/review/draw"): "review.draw",
+    ("POST", "/review/label"): "review.label",
+    ("POST", "/review/undo"): "review.undo",
+    ("GET", "/problems"): "problems.show",
+    ("POST", "/problems"): "problems.change",
+    ("POST", "/review/carry-over"): "review.carry_over",
+    ("GET", "/judge"): "judge.show",
+    ("GET", "/status"): "status.show",
 }
 _INDEX_PAUSE_SECONDS = 0.01
 _INDEX_WAIT_SECONDS = 0.1
@@ -55,7 +55,15 @@ _SMALL_BACKLOG = 300
 _COOKIE_SECONDS = 365 * 86400
 
 
+def _view(name: str) -> View:
+    module, function = name.split(".")
+    view: View = getattr(import_module(f"agentlens_otel.web.pages.{module}"), function)
+    return view
+
+
 def html(request: web.Request, page: Page, now: float = 0) -> web.Response:
+    from agentlens_otel.web.rendering import render
+
     is_signed_in = SESSION_COOKIE in request.cookies
     text = render(page, here=request.raw_path, path=request.path, now=now, is_signed_in=is_signed_in)
     return web.Response(text=text, status=page.status, content_type="text/html", headers=safety_headers())
@@ -109,7 +117,7 @@ class _Pages:
         time.sleep(max(_INDEX_PAUSE_SECONDS, time.monotonic() - started))
         return True
 
-    async def answer(self, view: View, request: web.Request) -> web.Response:
+    async def answer(self, view: str, request: web.Request) -> web.Response:
         try:
             form = await read_form(request)
         except InputError as error:
@@ -126,11 +134,11 @@ class _Pages:
             self._threads, self._respond, view, page_request, request
         )
 
-    def _respond(self, view: View, page_request: PageRequest, request: web.Request) -> web.Response:
+    def _respond(self, view: str, page_request: PageRequest, request: web.Request) -> web.Response:
         try:
-            if view is inbox.show and self._is_search_behind() and not self._is_search_behind(_SMALL_BACKLOG):
+            if view == "inbox.show" and self._is_search_behind() and not self._is_search_behind(_SMALL_BACKLOG):
                 self._indexing.catch_up(time.monotonic() + _INDEX_WAIT_SECONDS)
-            return _response(request, view(self._site, page_request), page_request.now)
+            return _response(request, _view(view)(self._site, page_request), page_request.now)
         except InputError as error:
             title = "That filter is not valid" if request.method == "GET" else "That did not work"
             return html(request, error_page(400, title, str(error)))

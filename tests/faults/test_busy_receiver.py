@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agentlens_otel import evaluator
+from agentlens_otel import LLMPassFail, MockLLM, evaluator
 from agentlens_otel.evaluators.guard import CHECKS_AT_ONCE
 from benchmarks.harness import memory_mb
 from tests.support.postgres import behind_pgbouncer
+from tests.support.scripted_judge import approve
 from tests.support.serve import Serve, ServeProcess
 from tests.support.traces import AGENT, TOOL, TraceBuilder, chat, distinct_runs
 from tests.support.waiting import eventually
@@ -174,11 +175,11 @@ def test_other_traffic_never_waits_in_the_spool_but_is_there_for_an_agent_that_o
         assert stored_run(serve, *serve.results()).user_id == "ada"
 
 
-def test_postgresql_behind_pgbouncer_in_transaction_mode(postgres_url, judge_server):
-    evaluators = ["no_error", {"llm_pass_fail": "Helps"}]
+def test_postgresql_behind_pgbouncer_in_transaction_mode(postgres_url):
+    evaluators = ["no_error", LLMPassFail("Helps", client=MockLLM(approve))]
     with (
         behind_pgbouncer(postgres_url) as url,
-        Serve({"store": url, "judge": judge_server.settings, "evaluators": evaluators}) as serve,
+        Serve({"store": url, "evaluators": evaluators}) as serve,
         ThreadPoolExecutor(4) as pool,
     ):
         statuses = list(pool.map(lambda _: serve.post_spans(distinct_runs(1)).status, range(40)))
