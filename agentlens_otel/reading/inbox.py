@@ -1,25 +1,41 @@
-"""The runs that need a person's attention, and the problems that they share."""
+"""The runs that need a person's attention."""
 
+import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agentlens_otel.reporting.grouping import FoundRun, Problem, group
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.feedback import Feedback, Feedbacks
-from agentlens_otel.store.inbox import ResultFilter, complaints, find
+from agentlens_otel.store.inbox import Hit, ResultFilter, complaints, find
 from agentlens_otel.store.marks import Mark, Marks
-from agentlens_otel.store.results import Results, StoredRun
+from agentlens_otel.store.results import Results, RunKey, StoredRun
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.windows import Window
+from agentlens_otel.text import storable
+
+# Stands for "no criterion" or "no tool" in a URL, where an empty value would mean any.
+NONE = "-"
+
+
+@dataclass(slots=True)
+class FoundRun:
+    """A run, and those of its results that were asked for."""
+
+    key: RunKey
+    hits: list[Hit] = field(default_factory=list)
+
+    @property
+    def severity(self) -> tuple[bool, int, float]:
+        scores = [hit.score for hit in self.hits if hit.score is not None]
+        failures = sum(hit.outcome == "fail" for hit in self.hits)
+        return self.hits[0].thumb == "down", failures, -min(scores, default=1.0)
 
 
 @dataclass(frozen=True, slots=True)
 class Inbox:
     """What a search of the newest results found."""
 
-    # The one with the most runs comes first.
-    problems: Sequence[Problem]
     runs: Sequence[FoundRun]
     # If there may be more results, they are all from before this many milliseconds since 1970.
     more_before_ms: int | None
@@ -35,7 +51,7 @@ class InboxRow(NamedTuple):
 
 
 class InboxReader:
-    """Finds, ranks and groups the runs that match a filter."""
+    """Finds and ranks the runs that match a filter."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -50,7 +66,7 @@ class InboxReader:
         worst_first: bool,
         with_complaints: bool = False,
     ) -> Inbox:
-        """Look at roughly the newest `about` results. `criterion` and `tool` narrow only the runs.
+        """Look at roughly the newest `about` results. `criterion` and `tool` pick among those.
 
         `with_complaints` adds the runs with a thumbs-down, whatever their outcome and their own age.
         """
@@ -60,10 +76,14 @@ class InboxReader:
             listed = {hit[:2] for hit in found}
             found += [hit for hit in complaints(self._db, wanted, about) if hit[:2] not in listed]
             found.sort(key=lambda hit: -hit.at)
-        problems, runs = group([hit for hit in found if not hit.is_superseded], criterion, tool)
+        by_key: dict[RunKey, FoundRun] = {}
+        for hit in found:
+            if not hit.is_superseded and (not (criterion or tool) or _failed_on(hit, criterion, tool)):
+                by_key.setdefault(hit[:2], FoundRun(hit[:2])).hits.append(hit)
+        runs = list(by_key.values())
         if worst_first:
             runs.sort(key=lambda run: run.severity, reverse=True)
-        return Inbox(problems, runs, hits.more_before_ms)
+        return Inbox(runs, hits.more_before_ms)
 
     def complaints_without_run(self, window: Window) -> tuple[int, list[Feedback]]:
         """How many thumbs-downs are about no stored run, and the latest few."""
@@ -84,3 +104,26 @@ class InboxReader:
     def is_search_behind(self, by: int = 1) -> bool:
         """Whether at least this many runs wait to be indexed, so that a search would miss them."""
         return SearchIndex(self._db).is_behind(by)
+
+
+def _failed_on(hit: Hit, criterion: str, tool: str) -> bool:
+    """An error's criterion is its type. A custom evaluator may put anything in its details."""
+    if hit.outcome not in ("fail", "error"):
+        return False
+    details = json.loads(hit.details)
+    if hit.outcome == "error":
+        error = details.get("error")
+        missed, its_tool = [isinstance(error, dict) and error.get("type")], None
+    else:
+        criteria, its_tool = details.get("criteria"), details.get("tool") or hit.failed_tool
+        missed = [
+            name
+            for name, each in (criteria.items() if isinstance(criteria, dict) else ())
+            if isinstance(each, dict) and each.get("passed") is False
+        ]
+    return tool in ("", _name(its_tool)) and criterion in ("", *map(_name, missed or [None]))
+
+
+def _name(value: object) -> str:
+    """As it comes in a URL."""
+    return storable(str(value or "")[:200]).strip() or NONE

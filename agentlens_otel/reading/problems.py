@@ -11,7 +11,7 @@ import yaml
 
 from agentlens_otel.reporting.rates import Figures, interval_json, read_figures, value_of
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.problems import UNSORTED, Members, Problem, Problems
+from agentlens_otel.store.problems import UNSORTED, UNSORTED_ID, Members, Problem, Problems
 from agentlens_otel.store.rates import Version, versions
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.sample import complete_part
@@ -19,8 +19,6 @@ from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
 from agentlens_otel.trust.intervals import Interval, difference, proportion
 
-# Stands for the failures that wait for a model, wherever a problem's id is asked for.
-UNSORTED_ID = "unsorted"
 _EXAMPLES = 5
 _PERIODS = 14
 _NOWHERE: Mapping[str, str] = {}

@@ -11,6 +11,7 @@ from agentlens_otel.model import OUTCOMES, EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.feedback import thumb_of
 from agentlens_otel.store.marks import has_mark
+from agentlens_otel.store.problems import UNSORTED, UNSORTED_ID, Problems
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.slices import Slice
@@ -63,6 +64,8 @@ class ResultFilter:
     text: str = ""
     feedback: str = ""
     state: str = "any"
+    # A problem's id, or UNSORTED_ID.
+    problem: str = ""
 
     @property
     def is_by_people(self) -> bool:
@@ -72,7 +75,7 @@ class ResultFilter:
     @property
     def names_results(self) -> bool:
         """Whether it picks among a run's results by more than their outcome."""
-        return bool(self.evaluator or self.version)
+        return bool(self.evaluator or self.version or self.problem)
 
 
 class Hit(NamedTuple):
@@ -121,6 +124,7 @@ def results_before(db: Database, wanted: ResultFilter, before: int | None, limit
         wanted.window.sql("r.at + 0"),
         *_equal({"r.evaluator || ''": wanted.evaluator, "r.version || ''": wanted.version}),
         *_slice_conditions("r", wanted),
+        *_problem_condition(db, wanted, "r.problem || ''"),
         *_run_conditions(db, wanted)[0],
     ]
     columns = ", ".join("NULL" if name == "prompt" else f"r.{name}" for name in RESULT_COLUMNS.split(", "))
@@ -150,7 +154,8 @@ def find(db: Database, wanted: ResultFilter, about: int) -> Hits:
     if list(wanted.outcomes) == ["pass"] and not wanted.evaluator:
         of_runs.append((_HAS_NO_FAILURE, []))
     # The index is in order of time only within one outcome.
-    parts = [wanted] if few_runs else [replace(wanted, outcomes=[outcome]) for outcome in wanted.outcomes]
+    is_one_query = few_runs or wanted.problem
+    parts = [wanted] if is_one_query else [replace(wanted, outcomes=[each]) for each in wanted.outcomes]
 
     def newest(window: Window, limit: int) -> list[Hit]:
         rows = [_select(db, replace(part, window=window), of_runs, few_runs, limit) for part in parts]
@@ -190,16 +195,14 @@ def _select(
     db: Database, wanted: ResultFilter, of_runs: _Conditions, few_runs: bool, limit: int
 ) -> list[Hit]:
     # CROSS JOIN fixes the order in which SQLite reads the two, and `|| ''` keeps it off the wrong index.
-    tables, outcome = (
-        ("runs u CROSS JOIN results r", "r.outcome || ''")
-        if few_runs
-        else ("results r CROSS JOIN runs u", "r.outcome")
-    )
+    tables = "runs u CROSS JOIN results r" if few_runs else "results r CROSS JOIN runs u"
+    outcome = "r.outcome || ''" if few_runs or wanted.problem else "r.outcome"
     conditions: _Conditions = [
         (f"{outcome} IN ({marks(wanted.outcomes)})", wanted.outcomes),
         wanted.window.sql("u.at + 0" if few_runs else "r.at"),
         *_equal({"r.evaluator || ''": wanted.evaluator, "r.version": wanted.version}),
         *_slice_conditions("r", wanted),
+        *_problem_condition(db, wanted, "r.problem || ''" if few_runs else "r.problem"),
         *of_runs,
     ]
     rows = db.query(
@@ -233,6 +236,14 @@ def _without_results(db: Database, wanted: ResultFilter, of_runs: _Conditions, l
 
 def _equal(values: Mapping[str, str]) -> _Conditions:
     return [(f"{column} = ?", [value]) for column, value in values.items() if value]
+
+
+def _problem_condition(db: Database, wanted: ResultFilter, column: str) -> _Conditions:
+    """A link to a problem that has since been merged leads to the one that took it over."""
+    if wanted.problem == UNSORTED_ID:
+        return [(f"{column} = ?", [UNSORTED])]
+    found = wanted.problem and Problems(db).get(wanted.problem)
+    return _equal({column: found.id if found else wanted.problem})
 
 
 def _slice_conditions(table: str, wanted: ResultFilter) -> _Conditions:

@@ -19,6 +19,8 @@ STATES: tuple[State, ...] = ("open", "muted", "resolved")
 
 # In `results.problem`, for a failure that waits for a model.
 UNSORTED = ""
+# Stands for those failures wherever a problem's id is asked for.
+UNSORTED_ID = "unsorted"
 
 
 @dataclass(slots=True)

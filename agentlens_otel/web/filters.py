@@ -37,6 +37,7 @@ _FIELDS = (
     "version",
     "service",
     "agent",
+    "problem",
     "criterion",
     "tool",
     "since",
@@ -44,7 +45,7 @@ _FIELDS = (
     "to",
     *_CHOICES,
 )
-_OF_RESULTS = ("evaluator", "version", "criterion", "tool")
+_OF_RESULTS = ("evaluator", "version", "problem", "criterion", "tool")
 _LONGEST_VALUE = 300
 _MOST_FIELDS = 30
 
@@ -75,7 +76,8 @@ class Filters:
     @property
     def usual_outcome(self) -> str:
         """Failures, unless the runs are picked for some other reason."""
-        return "any" if self["q"] or self["feedback"] or self["state"] in ("handled", "dataset") else "fail"
+        is_picked = self["q"] or self["feedback"] or self["problem"]
+        return "any" if is_picked or self["state"] in ("handled", "dataset") else "fail"
 
     @property
     def usual_state(self) -> str:
@@ -118,6 +120,7 @@ class Filters:
             self["q"],
             self["feedback"],
             self.state,
+            self["problem"],
         )
 
 

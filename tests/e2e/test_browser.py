@@ -93,7 +93,7 @@ def test_from_the_demo_inbox_to_a_corrected_rate(page, demo_url):
     go(page, "Enter")
     go(page, "j", "Enter")
     expect(page.locator("h1")).to_contain_text("Cancel order 9954")
-    expect(page.locator(".call").last).to_contain_text("already shipped")
+    expect(page.locator(".call.tool").last).to_contain_text("already shipped")
     expect(page.locator(".verdict").first).to_contain_text("Scripted reasoning.")
 
     go(page, "g", "r")

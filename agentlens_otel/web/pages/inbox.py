@@ -5,15 +5,14 @@ from urllib.parse import unquote
 
 from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
-from agentlens_otel.reading.inbox import Inbox
+from agentlens_otel.reading.inbox import NONE, Inbox
 from agentlens_otel.reading.rates import Trend
-from agentlens_otel.reporting.grouping import NONE
 from agentlens_otel.web.actions import MARK_ACTIONS
 from agentlens_otel.web.chart import lay_out_chart
 from agentlens_otel.web.exchange import Page, PageRequest, Redirect, Site, read_run_field, url
 from agentlens_otel.web.filters import Filters, misspelt_filters
 
-# How many of the newest results are ranked and grouped at a time.
+# How many of the newest results are ranked at a time.
 RESULTS_AT_A_TIME = 2000
 ROWS = 40
 # The form names each run, and must stay within the size of a request.
@@ -28,7 +27,9 @@ def show(site: Site, request: PageRequest) -> Page:
         return Page("welcome.html", {"origin": request.origin, "site": site})
     trends = reader.rates.trends(filters.window, filters.slice, request.now)
     latest = sorted(trends.latest(filters["version"]), key=_worst_first)
-    charted = filters["evaluator"] or (latest[0].version.evaluator if latest else "")
+    problem = reader.problems.get(filters["problem"])
+    worst = latest[0].version.evaluator if latest else ""
+    charted = filters["evaluator"] or (problem.evaluator if problem else worst)
     shown = trends.of(charted, filters["version"])
     inbox = find(site, filters, RESULTS_AT_A_TIME)
     page = min(page, max(1, -(-len(inbox.runs) // ROWS)))
@@ -58,7 +59,10 @@ def show(site: Site, request: PageRequest) -> Page:
             "just_handled": batch and reader.inbox.marked_together(batch),
             "this_view": url("/", filters.given, page=page > 1 and page),
             "all_runs": [run.key for run in inbox.runs[:_MARKED_AT_ONCE]],
-            "problems": inbox.problems,
+            "problems": reader.problems.list(
+                filters.window, where=filters.slice, evaluator=filters["evaluator"], examples=0
+            ),
+            "problem": problem,
             "rows": reader.inbox.rows(inbox.runs[(page - 1) * ROWS : page * ROWS]),
             "total": len(inbox.runs),
             "page": page,
