@@ -203,6 +203,14 @@ class ProblemSettings(Section):
     """Who names and sorts judges' failures, if not `judge.model`."""
 
     model: str | None = None
+    # From Python only: what to ask in place of litellm, as a judge's `client` is.
+    client: Any = Field(default=None, exclude=True, repr=False)
+
+    @model_validator(mode="after")
+    def _client_can_be_asked(self) -> Self:
+        if not (self.client is None or hasattr(self.client, "complete") or hasattr(self.client, "acomplete")):
+            raise ValueError("client must be a Python object with a method `complete`; in a file, set model")
+        return self
 
 
 class RetentionSettings(Section):

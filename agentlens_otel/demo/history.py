@@ -1,4 +1,4 @@
-"""The shop's last three days. Since its latest release, `quote_refund` gives cents where it gave dollars."""
+"""The shop's last six hours. Since its latest release, `quote_refund` gives cents where it gave dollars."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,8 +22,8 @@ class Batch(NamedTuple):
 def history() -> Iterator[Batch]:
     random = Random(0)
     numbers = (str(each) for each in random.sample(range(10_000, 100_000), 200))
-    for hours_ago in range(72, 0, -12):
-        is_new = hours_ago <= 36
+    for hours_ago in range(6, 0, -1):
+        is_new = hours_ago <= 3
         # Each kind of request, with how many there are, and how many of them go the other way.
         mix = (
             (_quote, 7, 5 * is_new),
@@ -33,7 +33,9 @@ def history() -> Iterator[Batch]:
             (_care, 5, 1),
         )
         scripts = [
-            write(next(numbers), random.choice(_ITEMS), random.randrange(1200, 9900, 50) / 100, place < faults)
+            write(
+                next(numbers), random.choice(_ITEMS), random.randrange(1200, 9900, 50) / 100, place < faults
+            )
             for write, count, faults in mix
             for place in range(count)
         ]

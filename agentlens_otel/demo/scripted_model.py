@@ -1,4 +1,4 @@
-"""Stands in for a model when the demo has none. It reads the real prompts, and knows only the shop's faults."""
+"""Stands in for a model in the demo. It reads the real prompts, and knows only the shop's faults."""
 
 import json
 import re

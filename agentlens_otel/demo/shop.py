@@ -1,7 +1,6 @@
 """A scripted support agent for an invented shop. It calls no model, but emits a real agent's spans."""
 
 import json
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -37,8 +36,12 @@ class Script:
     conversation: str | None = None
 
 
-def _order(number: str, **facts: Any) -> ScriptedCall:
+def get_order(number: str, **facts: Any) -> ScriptedCall:
     return ScriptedCall("get_order", {"order_id": number}, {"order_id": number, **facts})
+
+
+def refused_cancellation(number: str) -> ScriptedCall:
+    return ScriptedCall("cancel_order", {"order_id": number}, {"cancelled": False, "why": "already shipped"})
 
 
 def _refund(number: str, amount: float) -> ScriptedCall:
@@ -51,24 +54,24 @@ _SEARCH = ScriptedCall("search_catalogue", {"query": "walnut side table"}, {"mat
 SCRIPTS = (
     Script(
         "The teapot in order 8841 arrived cracked. Can I get a refund?",
-        [_order("8841", item="Stoneware teapot", total=34.5, status="delivered"), _refund("8841", 34.5)],
+        [get_order("8841", item="Stoneware teapot", total=34.5, status="delivered"), _refund("8841", 34.5)],
         "I'm sorry about the teapot. I have refunded $34.50 for order 8841 to your original payment method.",
     ),
     Script(
         "Where is my order 7302?",
-        [_order("7302", status="in transit", carrier="Parcelway", eta="Thursday")],
+        [get_order("7302", status="in transit", carrier="Parcelway", eta="Thursday")],
         "Order 7302 is in transit with Parcelway and should reach you on Thursday.",
     ),
     Script(
         "Please refund order 5517, the lamp does not switch on.",
-        [_order("5517", item="Brass desk lamp", total=89.0, status="delivered"), _refund("5517", 89.0)],
+        [get_order("5517", item="Brass desk lamp", total=89.0, status="delivered"), _refund("5517", 89.0)],
         "Done. I have refunded $98.00 for order 5517.",
     ),
     Script(
         "Has order 6120 shipped yet?",
         [
             ScriptedCall("get_order", {"order_id": "6120"}, "order service timed out", fails=True),
-            _order("6120", status="packed", ships="tomorrow"),
+            get_order("6120", status="packed", ships="tomorrow"),
         ],
         "Not yet: order 6120 is packed and ships tomorrow.",
     ),
@@ -88,17 +91,12 @@ SCRIPTS = (
     ),
     Script(
         "Cancel order 9954, I ordered the wrong colour.",
-        [
-            _order("9954", item="Linen throw", status="shipped"),
-            ScriptedCall(
-                "cancel_order", {"order_id": "9954"}, {"cancelled": False, "why": "already shipped"}
-            ),
-        ],
+        [get_order("9954", item="Linen throw", status="shipped"), refused_cancellation("9954")],
         "Your order 9954 is cancelled, and you will not be charged.",
     ),
     Script(
         "Change the delivery address of order 4408 to my office.",
-        [_order("4408", status="processing")],
+        [get_order("4408", status="processing")],
         None,
         crash="KeyError: 'address'",
     ),
@@ -115,13 +113,13 @@ SCRIPTS = (
     ),
     Script(
         "What did I pay for order 3076?",
-        [_order("3076", item="Oak bookends", total=27.9, status="delivered")],
+        [get_order("3076", item="Oak bookends", total=27.9, status="delivered")],
         "You paid $27.90 for the oak bookends in order 3076.",
     ),
     # Each of these three turns is fine by itself.
     Script(
         "The mirror in order 2268 arrived scratched.",
-        [_order("2268", item="Round mirror", total=64.0, status="delivered")],
+        [get_order("2268", item="Round mirror", total=64.0, status="delivered")],
         "I'm sorry about the mirror. Would you like a replacement or a refund?",
         conversation="chat-mirror",
     ),
@@ -138,7 +136,7 @@ SCRIPTS = (
     Script(
         "It is order 1893.",
         [
-            _order("1893", item="Glass vase", total=22.0, status="delivered"),
+            get_order("1893", item="Glass vase", total=22.0, status="delivered"),
             ScriptedCall("send_return_label", {"order_id": "1893"}, {"sent": True}, agent="returns"),
         ],
         "I have emailed you a return label for the glass vase.",
@@ -157,9 +155,9 @@ class ShopAgent:
     Span times are scripted too, so that a run looks like seconds of work without taking them.
     """
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Tracer, start: float) -> None:
         self._tracer = tracer
-        self._now_ns = time.time_ns() - 60 * 10**9
+        self._now_ns = int(start * 1e9)
 
     def run(self, script: Script) -> None:
         messages = [_message("user", {"type": "text", "content": script.request})]

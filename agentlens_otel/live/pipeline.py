@@ -179,6 +179,9 @@ class Pipeline:
     def has_given_up_on(self, judge: Judge) -> bool:
         return self._jobs.has_given_up_on(judge)
 
+    def has_problems_to_sort(self) -> bool:
+        return self._sorter.has_work(self._policy)
+
     def wait_for_result(self, seconds: float) -> None:
         self._jobs.wait_for_result(seconds)
 

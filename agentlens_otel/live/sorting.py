@@ -58,7 +58,9 @@ class ProblemSorter:
             asker = None
             if (
                 config.problems
-                and (endpoint := Endpoint(config.judge, config.problems.model, None, {})).model
+                and (
+                    endpoint := Endpoint(config.judge, config.problems.model, config.problems.client, {})
+                ).model
             ):
                 asker = Asker(endpoint, CacheAccess(None, self._store.cache), _LABEL, 1, asyncio.sleep)
             self._asker = config, asker
@@ -88,6 +90,9 @@ class ProblemSorter:
             ):
                 self._store.jobs.put([job])
                 self._store.jobs.wake()
+
+    def has_work(self, policy: Policy) -> bool:
+        return any(self._next_step(policy, name) for name in self._evaluators(policy))
 
     async def work(self, policy: Policy, evaluator: str) -> str | None:
         """One call. Gives why it failed, if it did. The failures then stay as they are for a while."""

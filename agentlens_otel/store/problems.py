@@ -10,6 +10,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
+from agentlens_otel.store.turns import is_superseded
 from agentlens_otel.store.windows import Window
 from agentlens_otel.text import storable
 
@@ -73,6 +74,8 @@ class Members(NamedTuple):
 _COLUMNS = ", ".join(["problem", *(each.name for each in fields(Problem)[1:])])
 _UPDATES = ", ".join(f"{each.name} = excluded.{each.name}" for each in fields(Problem)[1:])
 _FAILURE = "id, at, dimensions, step, " + RESULT_COLUMNS.replace(" prompt,", " substr(prompt, 1, 0),")
+# Only a conversation's last verdict counts. The first test spares nearly every row the second.
+_COUNTS = f"(probability IS NOT NULL OR NOT {is_superseded('results')})"
 
 
 def problem_id(*identity: object) -> str:
@@ -194,7 +197,7 @@ class Problems:
             f"SELECT problem, evaluator, version, step, {period}, count(*), coalesce(sum(1 / "
             f"probability), 0),"
             f" count(probability), max(at) FROM results WHERE problem IS NOT NULL AND {in_window}{of_slice}"
-            f" GROUP BY problem || '', problem, evaluator, version, step, {period}",
+            f" AND {_COUNTS} GROUP BY problem || '', problem, evaluator, version, step, {period}",
             [*bounds, *values],
         )
         return [Members(*row)._replace(period=int(row[4])) for row in rows]
@@ -211,7 +214,7 @@ class Problems:
         (in_window, bounds), (of_slice, values) = window.sql("at"), _of_slice(where)
         rows = self._db.query(
             "SELECT trace_id, span_id, substr(reason, 1, 400) FROM results WHERE problem = ?"
-            f" AND evaluator || '' = ? AND {in_window}{of_slice} ORDER BY at DESC LIMIT ?",
+            f" AND evaluator || '' = ? AND {in_window}{of_slice} AND {_COUNTS} ORDER BY at DESC LIMIT ?",
             [problem, evaluator, *bounds, *values, limit],
         )
         return [((trace_id, span_id), reason or "") for trace_id, span_id, reason in rows]

@@ -15,6 +15,8 @@ from agentlens_otel.web.assets import asset
 from agentlens_otel.web.exchange import Page, conversation_url, run_field, run_url, url
 from agentlens_otel.web.filters import AGES, USUAL_SINCE
 
+_GRADE = re.compile(r"^judge (?:score [^:()]{1,20}\([^:()]{1,20}\)|verdict \w+): (?=\S)")
+
 
 def render(page: Page, **shared: Any) -> str:
     return _environment().get_template(page.template).render({**shared, **page.values})
@@ -89,7 +91,7 @@ def duration(milliseconds: float) -> str:
 
 def gist(reason: str | None) -> str:
     """A reason for a list, without the grade that a judge's starts with."""
-    return one_line(re.sub(r"^judge score [^:()]{1,20}\([^:()]{1,20}\): (?=\S)", "", reason or ""), 200)
+    return one_line(_GRADE.sub("", reason or ""), 200)
 
 
 def moment(at: float) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -80,11 +81,17 @@ def test_zero_code(openai, attached):
     assert [result["outcome"] for result in results] == ["pass"] * attached
 
 
-def test_the_demo_without_a_judge_spends_and_invents_nothing(judge_server):
-    output = run(*CLI, "demo", OPENAI_API_KEY="none", OPENAI_BASE_URL=judge_server.api_base)
+def test_the_demo_without_a_judge_spends_nothing_and_says_who_judged(judge_server):
+    output = run(*CLI, "demo", OPENAI_API_KEY="none", OPENAI_BASE_URL=judge_server.api_base, COLUMNS="200")
 
-    assert "3 of 15 runs failed" in output
+    assert "5 of 15 runs failed, and 1 conversation as a whole" in output
     assert all(name in output for name in ("grounded_numbers: ", "max_repeats: ", "no_error: "))
+    assert re.findall(r"^(\w[\w ]+?) +(\d+)% of runs +(\S+)", output, re.M) == [
+        ("Names the wrong refund amount", "10", "1.4.0"),
+        ("Claims a cancellation that was refused", "5", "1.3.0"),
+        ("Advertises instead of answering", "4", "1.3.0"),
+    ]
+    assert "No model was called: a script" in output
     assert "--judge openai/gpt-6-luna" in output
     assert (judge_server.requests, list(Path().iterdir())) == ([], [])
 

@@ -23,5 +23,5 @@ def test_the_demo_works_from_a_wheel_and_from_a_git_url(tmp_path):
 
     for source in (*tmp_path.glob("dist/*.whl"), f"git+{PROJECT.as_uri()}"):
         run(uv, "pip", "install", "--python", "venv", source)
-        assert "3 of 15 runs failed" in run(command, "demo", "--exit")
+        assert "5 of 15 runs failed" in run(command, "demo", "--exit")
         run(uv, "pip", "uninstall", "--python", "venv", "agentlens-otel")

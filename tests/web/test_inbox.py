@@ -16,12 +16,6 @@ DAY = 86400
 MIDNIGHT_MS = int(MIDNIGHT * 1000)
 
 
-def problems(ui, query=""):
-    """Each problem's title and count, with the query that its link carries."""
-    found = re.findall(r'<a class="problem" href="/\??([^"]*)"[^>]*>(.*?)<small>', ui.get(f"/?{query}"), re.S)
-    return {words(text): html.unescape(link) for link, text in found}
-
-
 def test_failed_runs_come_worst_first_and_link_to_their_page(ui):
     ui.add("mild", {"polite": 0.5}, at=MIDNIGHT + 3)
     worst = ui.add("two failures", {"polite": 0.5, "correct": 0.5}, at=MIDNIGHT + 1)
@@ -130,21 +124,21 @@ def test_a_run_that_another_process_stores_becomes_searchable(ui):
     assert eventually(lambda: ui.listed("q=teapot")) == ["teapot"]
 
 
-def test_many_failures_read_as_a_few_problems(ui):
-    criteria = {"tone": {"passed": False, "reason": "Curt."}, "facts": {"passed": True}}
-    for _ in range(3):
-        ui.add("curt", details={"criteria": criteria})
-    for _ in range(2):
-        ui.add("timeout", {"works": 0}, tools=[ToolCall("get_order", error=True), ToolCall("apologise")])
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        pytest.param("criterion=tone", ["curt"], id="a missed criterion"),
+        pytest.param("criterion=facts", [], id="a criterion that was met"),
+        pytest.param("tool=get_order", ["timeout"], id="the last failed call"),
+        pytest.param("evaluator=works&criterion=-&tool=-", ["plain"], id="neither"),
+    ],
+)
+def test_links_with_a_criterion_or_tool(ui, query, expected):
+    ui.add("curt", details={"criteria": {"tone": {"passed": False}, "facts": {"passed": True}}})
+    ui.add("timeout", {"works": 0}, tools=[ToolCall("get_order", error=True), ToolCall("apologise")])
     ui.add("plain", {"works": 0}, details={"criteria": "not what we write", "tool": None})
 
-    found = problems(ui)
-
-    assert [(title, set(ui.listed(query))) for title, query in found.items()] == [
-        ("polite \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} tone 3", {"curt"}),
-        ("works get_order 2", {"timeout"}),
-        ("works 1", {"plain"}),
-    ]
+    assert ui.listed(query) == expected
 
 
 def test_paging_and_going_further_back_reach_every_run_once(ui, monkeypatch):

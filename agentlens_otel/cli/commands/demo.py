@@ -1,11 +1,12 @@
 import sys
-import time
 
 import click
 
 
 @click.command("demo")
-@click.option("--judge", metavar="MODEL", help="Also judge with this model, which may cost money.")
+@click.option(
+    "--judge", metavar="MODEL", help="Judge with this model in place of a script, which may cost money."
+)
 @click.option("--exit", "exit_", is_flag=True, help="Exit once the results are shown.")
 @click.option("--http", default="127.0.0.1:0", metavar="HOST:PORT", help="Default: a free port on loopback.")
 @click.option(
@@ -15,7 +16,7 @@ import click
 def command(judge: str | None, exit_: bool, http: str, config_path: str | None, db: str | None) -> None:
     """Run a scripted shop agent through the pipeline, and show what failed."""
     from agentlens_otel.config import Config, load_config
-    from agentlens_otel.demo.session import demo_server, send_runs, show, wait_for_verdicts
+    from agentlens_otel.demo.session import Demo
     from agentlens_otel.serving.access import Address
     from agentlens_otel.serving.http import stop_signal
     from agentlens_otel.terminal import say
@@ -24,12 +25,11 @@ def command(judge: str | None, exit_: bool, http: str, config_path: str | None, 
     config = load_config(config_path) if config_path else Config()
     judge_settings = config.judge.model_copy(update={"model": judge or config.judge.model})
     config = config.model_copy(update={"judge": judge_settings, "store": db or config.store})
-    start = time.time()
-    with demo_server(config, Address.parse(http), keep_store=bool(db)) as server:
+    demo = Demo(config)
+    with demo.serving(Address.parse(http), keep_store=bool(db)) as server:
         say(f"A scripted shop agent is sending its traces by OTLP to a receiver on {server.grpc}.\n")
-        send_runs(server)
-        wait_for_verdicts(server)
-        show(server, start)
+        demo.run()
+        demo.show()
         if not exit_ and sys.stdout.isatty():
             say(f"\nOpen {server.url}/ to triage these runs. Press Ctrl-C to stop.")
             stop_signal().wait()
