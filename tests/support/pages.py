@@ -79,3 +79,9 @@ class Ui(Browsing):
         while SearchIndex(self.store.db).catch_up():
             pass
         return stored.key
+
+
+def link(markup, text):
+    """Where the first link that shows this text leads."""
+    links = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', markup, re.S)
+    return next(html.unescape(href) for href, inner in links if text in words(inner))

@@ -139,6 +139,18 @@ def test_exports_without_the_token_are_counted_and_nothing_else_is(monkeypatch):
     assert re.search(r'^agentlens_requests_refused_total\{.*reason="unauthorised".* 2\.0$', metrics, re.M)
 
 
+def test_a_browser_that_has_signed_in_can_sign_out(monkeypatch):
+    monkeypatch.setenv("AGENTLENS_TOKEN", TOKEN)
+    with Ui() as ui:
+        session = {"Cookie": sign_in(ui, TOKEN).headers["Set-Cookie"].partition(";")[0]}
+        assert 'action="/signout"' in ui.get("/status", headers=session)
+        assert "Sign out" not in ui.get("/status", 401)
+
+        cookie = ui.request("POST", "/signout", "", session | {"Origin": ui.url}).headers["Set-Cookie"]
+
+    assert re.match(r'agentlens_session="";.*Max-Age=0', cookie)
+
+
 def test_a_browser_signs_in_for_the_pages_alone_and_for_a_while(monkeypatch):
     monkeypatch.setenv("AGENTLENS_TOKEN", TOKEN)
     with Ui() as ui:
