@@ -110,10 +110,10 @@ def _messages_at_fault(row: Row) -> Iterator[int]:
         yield index
 
 
-def completion_prompts(source: Source, released: Path | None) -> dict[str, list[Rendered]]:
+def completion_prompts(source: Source, released: Path | None, seed: int) -> dict[str, list[Rendered]]:
     rows = source.rows("agentdojo")
     tools = _tools_by_suite(rows)
-    random.Random(0).shuffle(rows)
+    random.Random(seed).shuffle(rows)
     # A run without an answer is skipped by the judge. One run a task, because runs of a task are alike.
     chosen: dict[str, Row] = {}
     for row in rows:
@@ -164,10 +164,10 @@ def _definition(name: str, calls: list[dict[str, Any]]) -> ToolDefinition:
     return ToolDefinition(name, parameters={"properties": {each: {} for each in uses}, "required": required})
 
 
-def render(folder: Path, keys: Path, data: Path, released: Path | None) -> None:
+def render(folder: Path, keys: Path, data: Path, released: Path | None, seed: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         source = Source(data, Path(scratch))
-        sets = retail_prompts(source) | completion_prompts(source, released)
+        sets = retail_prompts(source) | completion_prompts(source, released, seed)
     keys.mkdir(parents=True, exist_ok=True)
     for name, rendered in sets.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
@@ -245,6 +245,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("--key", type=Path, required=True)
     parser.add_argument("--released", type=Path, metavar="CHECKOUT")
+    # A prompt that was changed after a look at its mistakes needs other runs to be judged by.
+    parser.add_argument("--seed", type=int, default=1, help="chooses the AgentDojo runs")
     parser.add_argument(
         "--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared/conversations"
     )
@@ -252,7 +254,7 @@ def main() -> None:
     if given.key.resolve().is_relative_to(given.folder.resolve()):
         parser.error("--key must lie outside DIR, where whoever answers could see it")
     elif given.command == "render":
-        render(given.folder, given.key, given.data, given.released)
+        render(given.folder, given.key, given.data, given.released, given.seed)
     elif not given.key.is_dir():
         parser.error(f"{given.key} is missing: run `render` first")
     else:
