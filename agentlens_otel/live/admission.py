@@ -120,7 +120,7 @@ class Admission:
         """False if the run was handled before."""
         checked, upstream = one.checked, one.upstream
         kept = Kept(
-            "sampled" if choice.is_hit else "check_failed",
+            "sampled" if choice.is_hit else "check_failed" if choice.probability else "check_failed_only",
             # A run that fails a check is certain to be kept.
             (upstream or 1) if checked.check_failed else choice.probability * (upstream or 1),
             choice.shared_chance(upstream or 1),

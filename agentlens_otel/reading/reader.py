@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from agentlens_otel.reading.conversations import ConversationReader
@@ -18,6 +19,7 @@ from agentlens_otel.store.connect import connect
 from agentlens_otel.store.database import Database
 
 if TYPE_CHECKING:
+    from agentlens_otel.reading.changes import ChangeReader
     from agentlens_otel.reading.judges import JudgeReader
     from agentlens_otel.reading.review import ReviewReader
 
@@ -37,6 +39,13 @@ class StoreReader:
         self.results = ResultReader(db)
         self.runs = RunReader(db)
         self.status = StatusReader(db)
+
+    @cached_property
+    def changes(self) -> ChangeReader:
+        """Made on first use, because it loads numpy."""
+        from agentlens_otel.reading.changes import ChangeReader
+
+        return ChangeReader(self._db)
 
     # These two load the evaluators, which would slow the start of every command that has no use for them.
     @property

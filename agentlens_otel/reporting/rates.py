@@ -361,7 +361,7 @@ class Side:
 
 def side_by_side(values: Mapping[str, Figures]) -> list[Side]:
     """In order of first appearance. Runs without a value come last, and are compared with nothing."""
-    names = sorted(filter(None, values), key=lambda name: (values[name].first_hour or 0, _natural(name)))
+    names = sorted(filter(None, values), key=lambda name: (values[name].first_hour or 0, natural(name)))
     sides = [Side(name, values[name]) for name in names[:1]]
     for earlier, name in pairwise(names):
         before, after = values[earlier], values[name]
@@ -376,6 +376,6 @@ def _difference(before: Interval | None, after: Interval | None) -> Interval | N
     return difference(before, after) if before and after else None
 
 
-def _natural(name: str) -> list[tuple[int, str]]:
+def natural(name: str) -> list[tuple[int, str]]:
     """Puts 1.10 after 1.9."""
     return [(int(number or 0), text) for number, text in re.findall(r"([0-9]+)|([^0-9]+)", name)]

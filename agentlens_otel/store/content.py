@@ -12,6 +12,7 @@ RUN_TABLES = (
     "labels",
     "draws",
     "run_cases",
+    "run_parts",
     "tuned_on",
     "open_reviews",
     "kept_turns",

@@ -11,6 +11,7 @@ from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
 from agentlens_otel.store.turns import is_superseded
+from agentlens_otel.store.slices import slice_condition
 from agentlens_otel.store.windows import Window
 from agentlens_otel.text import storable
 
@@ -81,17 +82,6 @@ _COUNTS = f"(probability IS NOT NULL OR NOT {is_superseded('results')})"
 def problem_id(*identity: object) -> str:
     """The same in every process, so that replicas which meet a problem together make one row."""
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:10]
-
-
-def _of_slice(where: Mapping[str, str]) -> tuple[str, list[object]]:
-    conditions, values = [], list[object]()
-    for name, value in where.items():
-        is_column = name in ("service", "agent")
-        conditions.append(
-            f" AND {name} = ?" if is_column else " AND replace(dimensions, ?, '') <> dimensions"
-        )
-        values.append(value if is_column else json.dumps({name: value})[1:-1])
-    return "".join(conditions), values
 
 
 class Problems:
@@ -190,7 +180,7 @@ class Problems:
 
     def members(self, window: Window, where: Mapping[str, str], period_seconds: float) -> list[Members]:
         """`where` gives the value that the service, the agent or a dimension must have."""
-        (in_window, bounds), (of_slice, values) = window.sql("at"), _of_slice(where)
+        (in_window, bounds), (of_slice, values) = window.sql("at"), slice_condition(where)
         # Both engines round a half away from zero, and only SQLite truncates in a cast.
         period = f"round(at / {float(period_seconds)} - 0.4999999)"
         rows = self._db.query(
@@ -211,7 +201,7 @@ class Problems:
         self, problem: str, evaluator: str, window: Window, where: Mapping[str, str], limit: int
     ) -> list[tuple[RunKey, str]]:
         """The newest runs, each with its reason."""
-        (in_window, bounds), (of_slice, values) = window.sql("at"), _of_slice(where)
+        (in_window, bounds), (of_slice, values) = window.sql("at"), slice_condition(where)
         rows = self._db.query(
             "SELECT trace_id, span_id, substr(reason, 1, 400) FROM results WHERE problem = ?"
             f" AND evaluator || '' = ? AND {in_window}{of_slice} AND {_COUNTS} ORDER BY at DESC LIMIT ?",

@@ -12,7 +12,7 @@ from agentlens_otel.store.categories import CATEGORY
 from agentlens_otel.store.database import Database, Row, marks
 from agentlens_otel.store.rubrics import same_rubric
 from agentlens_otel.store.sample import complete_part
-from agentlens_otel.store.slices import Slice
+from agentlens_otel.store.slices import Slice, read_slice
 from agentlens_otel.store.windows import HOUR, Window
 from agentlens_otel.trust.rates import VerdictSums
 
@@ -114,11 +114,6 @@ def dimension_names(db: Database) -> set[str]:
     }
 
 
-@lru_cache(maxsize=4096)
-def _slice(service: str, agent: str, dimensions: str) -> Slice:
-    return Slice(service, agent, tuple(json.loads(dimensions).items()))
-
-
 def sums(
     db: Database, window: Window, period_hours: int | None, only: tuple[str, str] | None = None
 ) -> Iterator[tuple[tuple[str, str], Sums]]:
@@ -147,7 +142,7 @@ def sums(
             [*bounds, *(only or ())],
         )
     for evaluator, version, service, agent, dimensions, outcome, hour, count, *totals in rows:
-        part = _slice(service, agent, dimensions)
+        part = read_slice(service, agent, dimensions)
         yield (evaluator, version), Sums(part, outcome, int(hour), int(count), *map(float, totals))
 
 
@@ -234,7 +229,7 @@ def _drawn_label(rows: list[Row]) -> DrawnLabel:
             firsts.append(first)
             lasts.append(last)
     period = min(at, max(firsts, default=at)), max(at, min(lasts, default=at))
-    part, p_review = _slice(service, agent, dimensions), max(chances, default=None)
+    part, p_review = read_slice(service, agent, dimensions), max(chances, default=None)
     return DrawnLabel(part, int(at // HOUR), verdict, p_judged, p_review, [*people.values()], period, at)
 
 

@@ -10,11 +10,13 @@ from agentlens_otel.model.conversation import exchanges
 from agentlens_otel.store.chances import Chances, chances_text
 from agentlens_otel.store.database import Database, Row, chunks, marks
 from agentlens_otel.store.hourly import HourlySums
+from agentlens_otel.store.run_parts import add_parts
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.text import storable
 
 RunKey = tuple[str, str]
-KeptFor = Literal["sampled", "check_failed", "feedback", "offline", "conversation"]
+# "check_failed_only" had no chance of being sampled, so it would not have been kept had it passed.
+KeptFor = Literal["sampled", "check_failed", "check_failed_only", "feedback", "offline", "conversation"]
 RUN_COLUMNS = (
     "document, at, service, agent, dimensions, resource, attributes, kept_for, kept_probability,"
     " sample_probability, check_failed, chances"
@@ -147,7 +149,7 @@ class Results:
     def add_run(self, stored: StoredRun, *, awaiting: int = 0) -> bool:
         """False if the run is already there."""
         run = stored.run
-        return bool(
+        is_new = bool(
             self._db.execute(
                 "INSERT INTO runs (trace_id, span_id, at, service, agent, dimensions, session_id, user_id,"
                 " awaiting, resource, document, attributes, kept_for, kept_probability, sample_probability,"
@@ -168,6 +170,11 @@ class Results:
                 ],
             )
         )
+        if is_new:
+            add_parts(
+                self._db, run, stored.at, stored.slice, had_chance=stored.kept.reason != "check_failed_only"
+            )
+        return is_new
 
     def add_result(self, stored: StoredRun, result: EvalResult, now: float) -> bool:
         """False if the run already has a result of this evaluator version. Leaves the hourly sums alone."""

@@ -22,6 +22,23 @@ class Slice(NamedTuple):
         return self.service, self.agent, json.dumps(dict(self.dimensions), sort_keys=True)
 
 
+@lru_cache(maxsize=4096)
+def read_slice(service: str, agent: str, dimensions: str) -> Slice:
+    return Slice(service, agent, tuple(json.loads(dimensions).items()))
+
+
+def slice_condition(where: Mapping[str, str]) -> tuple[str, list[object]]:
+    """SQL to follow another condition, and its values: the service, agent or dimensions are these."""
+    conditions, values = [], list[object]()
+    for name, value in where.items():
+        is_column = name in ("service", "agent")
+        conditions.append(
+            f" AND {name} = ?" if is_column else " AND replace(dimensions, ?, '') <> dimensions"
+        )
+        values.append(value if is_column else json.dumps({name: value})[1:-1])
+    return "".join(conditions), values
+
+
 def slice_of(run: Run, dimensions: Mapping[str, str]) -> Slice:
     """`dimensions` maps each name to the attribute that holds its value."""
     values = tuple((name, _label(run.attributes.get(key))) for name, key in dimensions.items())
