@@ -77,8 +77,8 @@ class ChangeReader:
         if latest := self.latest_release(now, where=where, evaluator=evaluator):
             return latest.changes
         raise InputError(
-            "no service has had two releases lately. Set the resource attribute service.version in your "
-            "agent, or compare periods, as in --since 24h"
+            "no service has had two releases in the last 90 days. Set the resource attribute service.version "
+            "in your agent, or compare periods, as in --since 24h"
         )
 
     def between(

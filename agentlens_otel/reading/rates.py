@@ -10,6 +10,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.reporting.alarms import Alarm, current_alarms
 from agentlens_otel.reporting.rates import Figures, Point, read_figures, value_of
 from agentlens_otel.reporting.report import VersionReport, build_report
+from agentlens_otel.store.categories import classifiers
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.rates import Version, dimension_names, versions
 from agentlens_otel.store.slices import Slice
@@ -72,13 +73,26 @@ class RateReader:
         by: str | None = None,
         dimensions: Collection[str] = (),
     ) -> list[VersionReport]:
-        """`dimensions` are the configured ones, which `by` may name before any stored run has them."""
+        """`by` is `service`, `agent`, a dimension, `tool`, `model` or a classifier.
+
+        `dimensions` are the configured ones, which `by` may name before any run has them.
+        """
         db = self._db
-        if by and by not in (known := {"service", "agent", *dimensions, *dimension_names(db)}):
+        summed = {"service", "agent", *dimensions, *dimension_names(db)} if by else set()
+        if by and by not in (known := {*summed, "tool", "model", *(name for name, _ in classifiers(db))}):
             raise InputError(unknown_name("dimension", by, known))
         if evaluator and evaluator not in (names := self.evaluators()):
             raise InputError(unknown_name("evaluator", evaluator, names))
-        reports = build_report(db, window, by=by, service=service)
+        reports = build_report(db, window, by=by if by in summed else None, service=service)
+        if by and by not in summed:
+            # These load numpy, which no other report needs.
+            from agentlens_otel.reporting.breakdown import broken_down
+            from agentlens_otel.reporting.kept_runs import Selection
+
+            needed = [
+                report for report in reports if not evaluator or report.version.evaluator in (evaluator, by)
+            ]
+            reports = broken_down(db, needed, by, Selection(window, {"service": service} if service else {}))
         return [report for report in reports if evaluator in (None, report.version.evaluator)]
 
     def trends(self, window: Window, where: Mapping[str, str], now: float) -> Trends:

@@ -34,8 +34,10 @@ class Comparison(NamedTuple):
 
 def compare(db: Database, sides: Sides, evaluator: str | None) -> Comparison:
     chosen, apart = _choose_versions(db, sides)
-    has_categories = classifiers(db)
-    grouping = [each for each in chosen if each[:2] in has_categories and _is_free(each.evaluator, sides)]
+    has_categories, dimensions = classifiers(db), sides.dimensions
+    # A classifier cannot be a factor under a name that already is one.
+    taken = {OVERALL.factor, PROBLEM, *OVERLAPPING, "agent", "service", *dimensions}
+    grouping = [each for each in chosen if each[:2] in has_categories and each.evaluator not in taken]
     rated = [
         each for each in chosen if evaluator in (None, each.evaluator) and _count(sides, each, "pass", "fail")
     ]
@@ -61,7 +63,13 @@ def compare(db: Database, sides: Sides, evaluator: str | None) -> Comparison:
     found = find_changes(tested)
 
     findings = [
-        Finding(version, change, problems[change.part.value].name if change.part.factor == PROBLEM else None)
+        Finding(
+            version,
+            change,
+            problems[change.part.value].name if change.part.factor == PROBLEM else None,
+            any(each.evaluator == change.part.factor for each in grouping),
+            change.part.factor in set(OVERLAPPING) - dimensions,
+        )
         for version, changes in zip(rated, found, strict=True)
         for change in changes
     ]
@@ -93,13 +101,6 @@ def compare(db: Database, sides: Sides, evaluator: str | None) -> Comparison:
             f"Tools, models, categories and problems were compared on {MOST_RUNS:,} random runs a side."
         )
     return Comparison(findings, compared, notes, len(kept))
-
-
-def _is_free(name: str, sides: Sides) -> bool:
-    """A classifier cannot be a factor under a name that already is one."""
-    slices = {sums.slice for side in sides.sums for own in side.values() for sums in own}
-    dimensions = {dimension for part in slices for dimension, _ in part.dimensions}
-    return name not in (OVERALL.factor, PROBLEM, *OVERLAPPING, "agent", "service", *dimensions)
 
 
 def _count(sides: Sides, version: Version, *outcomes: str) -> int:

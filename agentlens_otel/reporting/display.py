@@ -50,6 +50,8 @@ def show_report(reports: Sequence[VersionReport]) -> None:
             say()
     if checks := [each for each in reports if not (each.version.is_judge or each.overall.only_classifies)]:
         _show_checks(checks)
+    for note in dict.fromkeys(note for report in reports for note in report.by_notes):
+        say(note, "dim")
 
 
 def _show_judge(report: VersionReport) -> None:
@@ -80,7 +82,7 @@ def _show_judge(report: VersionReport) -> None:
             ]
         ],
     )
-    if report.by:
+    if report.by and report.sides:
         say()
         print_table(
             [report.by, "judged", "labels", "judge rate", "corrected rate"],

@@ -39,6 +39,9 @@ class Finding:
     change: Change
     # For a problem.
     name: str | None = None
+    # Whether its factor is a classifier, or a tool or model that was used, and so no dimension.
+    is_category: bool = False
+    is_of_use: bool = False
 
     @property
     def factor(self) -> str:

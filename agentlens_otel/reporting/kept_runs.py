@@ -87,7 +87,7 @@ class KeptRuns:
         return self._results[version[:2]]
 
     def verdicts(self, version: Version) -> list[Judged]:
-        return [each for each in self.results(version) if each.result.outcome != "classified"]
+        return [each for each in self.results(version) if each.result.outcome in ("pass", "fail")]
 
     @cached_property
     def _conversations(self) -> dict[tuple[str, str | None], int]:
@@ -121,7 +121,10 @@ class KeptRuns:
         parts |= members(
             [tuple(models) for _, models in used], lambda names: (Part("model", n) for n in names)
         )
-        parts |= members([each.run.slice for each in judged], parts_of_slice)
+        of_slices = members([each.run.slice for each in judged], parts_of_slice)
+        # A user's own dimension called `tool` or `model` keeps that name.
+        taken = {part.factor for part in of_slices}
+        parts = {part: rows for part, rows in parts.items() if part.factor not in taken} | of_slices
         known = {}
         for classifier in classifiers:
             name = classifier.evaluator
@@ -138,7 +141,7 @@ class KeptRuns:
             given = {
                 run.key: (result.category, result.probability)
                 for _, run, result in self.results(classifier)
-                if result.category
+                if result.category and result.outcome != "error"
             }
         else:
             if classifier not in self._turn_categories:

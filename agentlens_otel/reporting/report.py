@@ -35,6 +35,8 @@ class VersionReport:
     coverage: Coverage
     by: str | None
     sides: Sequence[Side]
+    # What the sides leave out, or why there are none.
+    by_notes: Sequence[str] = ()
 
     @property
     def population(self) -> str:
@@ -65,6 +67,8 @@ class VersionReport:
         }
         if self.by:
             document["by"] = {"dimension": self.by, "values": [self._side_json(side) for side in self.sides]}
+            if self.by_notes:
+                document["by"]["notes"] = list(self.by_notes)
         return document
 
     def _side_json(self, side: Side) -> dict[str, Any]:

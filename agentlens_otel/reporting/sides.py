@@ -61,6 +61,11 @@ class Sides:
     # Checks are counted by the hour. These are their counts for an hour that lies on both sides.
     between: SumsByVersion
 
+    @property
+    def dimensions(self) -> set[str]:
+        slices = {sums.slice for side in self.sums for own in side.values() for sums in own}
+        return {name for part in slices for name, _ in part.dimensions}
+
     def figures(self, version: Version) -> list[Figures]:
         return [figures_of(side.get(version[:2], ())) for side in self.sums]
 

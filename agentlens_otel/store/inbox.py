@@ -13,6 +13,7 @@ from agentlens_otel.store.feedback import thumb_of
 from agentlens_otel.store.marks import has_mark
 from agentlens_otel.store.problems import UNSORTED, UNSORTED_ID, Problems
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
+from agentlens_otel.store.run_parts import part_condition
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.turns import is_superseded
@@ -66,6 +67,8 @@ class ResultFilter:
     state: str = "any"
     # A problem's id, or UNSORTED_ID.
     problem: str = ""
+    # Each is `tool`, `model` or a classifier, with a value that the run must have.
+    parts: Sequence[tuple[str, str]] = ()
 
     @property
     def is_by_people(self) -> bool:
@@ -256,7 +259,7 @@ def _slice_conditions(table: str, wanted: ResultFilter) -> _Conditions:
 
 def _run_conditions(db: Database, wanted: ResultFilter) -> tuple[_Conditions, bool]:
     """The conditions on a result's run `u`, and whether they pick few runs."""
-    conditions: _Conditions = [(STATES[wanted.state], [])]
+    conditions: _Conditions = [(STATES[wanted.state], []), *(part_condition(*part) for part in wanted.parts)]
     few = wanted.is_by_people
     if wanted.feedback:
         # Feedback is kept for an hour at most before its run arrives.

@@ -42,6 +42,8 @@ class CountedResult(NamedTuple):
     category: str | None
     problem: str | None
     problem_edition: int | None
+    score: float | None
+    cost_usd: float | None
 
 
 def _names(given: Iterable[Any]) -> list[str]:
@@ -109,7 +111,7 @@ def counted_results(db: Database, keys: Collection[Key], evaluators: Sequence[st
     select = (
         f"SELECT {', '.join(CountedResult._fields)} FROM results r"
         f" WHERE evaluator || '' IN ({marks(evaluators)})"
-        " AND probability IS NOT NULL AND outcome || '' IN ('pass', 'fail', 'classified') AND"
+        " AND probability IS NOT NULL AND"
     )
     return list(map(CountedResult._make, _of_traces(db, select, keys, evaluators)))
 

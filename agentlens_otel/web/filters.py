@@ -40,6 +40,9 @@ _FIELDS = (
     "problem",
     "criterion",
     "tool",
+    "used_tool",
+    "used_model",
+    "in_category",
     "since",
     "from",
     "to",
@@ -109,6 +112,8 @@ class Filters:
 
     @property
     def result_filter(self) -> ResultFilter:
+        classifier, _, category = self["in_category"].partition(":")
+        parts = [("tool", self["used_tool"]), ("model", self["used_model"]), (classifier, category)]
         return ResultFilter(
             self.window,
             OUTCOMES if self.outcome == "any" else [self.outcome],
@@ -121,6 +126,7 @@ class Filters:
             self["feedback"],
             self.state,
             self["problem"],
+            [(factor, value) for factor, value in parts if value],
         )
 
 
@@ -142,6 +148,8 @@ def _value(name: str, text: str) -> str:
         return "all" if name == "since" else "any"
     if text in _NO_FILTER:
         return ""
+    if name == "in_category" and not all(text.partition(":")):
+        raise InputError("in_category is a classifier and one of its categories, as in topic:billing")
     if name in _CHOICES:
         if text.lower() not in _CHOICES[name]:
             raise InputError(unknown_name(name, one_line(text, 40), _CHOICES[name]))

@@ -38,6 +38,7 @@ RESOURCE = {"service.version": "1.4", "deployment.environment.name": "production
 EVALUATORS = [
     {"llm_rubric": {"name": "helpful", "criteria": "Helps"}},
     {"llm_checklist": {"name": "manners", "criteria": ["Greets", "Signs off"]}},
+    {"llm_classify": {"name": "mood", "categories": ["kind", "rude"], "fail_on": ["rude"]}},
     {"max_steps": 12},
 ]
 
@@ -47,7 +48,12 @@ def judge(prompt):
         return "no verdict here"
     good = "RUDE" not in prompt
     return json.dumps(
-        {"reasoning": "Scripted.", "score": 5 if good else 1, "verdict": "pass" if good else "fail"}
+        {
+            "reasoning": "Scripted.",
+            "category": "kind" if good else "rude",
+            "score": 5 if good else 1,
+            "verdict": "pass" if good else "fail",
+        }
     )
 
 

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 @click.option("--until", type=AgeOrDate(), help="Only runs before then.")
 @click.option("--evaluator", metavar="NAME", help="Only this evaluator.")
 @click.option("--service", metavar="NAME", help="Only this service's runs.")
-@click.option("--by", metavar="DIMENSION", help="Compare the values of release, agent or another dimension.")
+@click.option(
+    "--by", metavar="NAME", help="Split by release or another dimension, agent, tool, model or a classifier."
+)
 @json_option
 @with_config
 def command(

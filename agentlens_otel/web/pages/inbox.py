@@ -11,6 +11,7 @@ from agentlens_otel.web.actions import MARK_ACTIONS
 from agentlens_otel.web.chart import lay_out_chart
 from agentlens_otel.web.exchange import Page, PageRequest, Redirect, Site, read_run_field, url
 from agentlens_otel.web.filters import Filters, misspelt_filters
+from agentlens_otel.web.pages.inbox_changes import cards
 
 # How many of the newest results are ranked at a time.
 RESULTS_AT_A_TIME = 2000
@@ -26,11 +27,12 @@ def show(site: Site, request: PageRequest) -> Page:
     if not evaluators and not reader.runs.exist():
         return Page("welcome.html", {"origin": request.origin, "site": site})
     trends = reader.rates.trends(filters.window, filters.slice, request.now)
-    latest = sorted(trends.latest(filters["version"]), key=_worst_first)
+    every = sorted(trends.latest(filters["version"]), key=_worst_first)
+    latest = [each for each in every if not each.total.only_classifies]
     problem = reader.problems.get(filters["problem"])
     worst = latest[0].version.evaluator if latest else ""
     charted = filters["evaluator"] or (problem.evaluator if problem else worst)
-    shown = trends.of(charted, filters["version"])
+    shown = [each for each in trends.of(charted, filters["version"]) if not each.total.only_classifies]
     inbox = find(site, filters, RESULTS_AT_A_TIME)
     page = min(page, max(1, -(-len(inbox.runs) // ROWS)))
     choices = {"evaluator": evaluators} | {
@@ -49,6 +51,7 @@ def show(site: Site, request: PageRequest) -> Page:
             ],
             "misspelt": misspelt_filters(request, dimensions),
             "latest": latest,
+            **cards(site, filters, every, request.now),
             "trend": shown[0] if shown else None,
             "chart": lay_out_chart(trends, shown),
             "alarms": [alarm for alarm in reader.rates.alarms() if alarm.state == "raised"],
