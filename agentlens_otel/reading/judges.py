@@ -14,7 +14,7 @@ from agentlens_otel.review.rubrics import stored_rubric
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.draws import Draws
 from agentlens_otel.store.labels import Labels, LabelsByRun
-from agentlens_otel.store.rates import Version, versions
+from agentlens_otel.store.rates import Version, rating_judges
 from agentlens_otel.store.results import Results, RunKey
 from agentlens_otel.store.running_judges import live_versions
 
@@ -67,7 +67,7 @@ class JudgeReader:
 
     def versions(self) -> list[Version]:
         """By judge, newest first."""
-        return [each for each in versions(self._db) if each.is_judge]
+        return rating_judges(self._db)
 
     def named(self, name: str | None, version: str | None = None) -> Version:
         """The name may be left out if there is one judge. The version defaults to the one last in use."""

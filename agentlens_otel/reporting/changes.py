@@ -56,8 +56,10 @@ def compare(db: Database, sides: Sides, evaluator: str | None) -> Comparison:
         )
         if version in wanted and verdicts.shift(OVERALL).has_both_sides:
             shifts = problem_shifts(kept, version, verdicts, problems)
-            unsorted += [version.evaluator] * (shifts is None)
-            unfair += [version.evaluator] * (not verdicts.is_fair)
+            if shifts is None and any(each.evaluator == version.evaluator for each in problems.values()):
+                unsorted.append(version.evaluator)
+            if not verdicts.is_fair:
+                unfair.append(version.evaluator)
             verdicts = replace(verdicts, problems=shifts or {})
         tested.append(verdicts)
     found = find_changes(tested)

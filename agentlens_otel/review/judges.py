@@ -10,8 +10,9 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.review.rubrics import record_rubrics
 from agentlens_otel.store.cache import JudgeCache
+from agentlens_otel.store.categories import classifiers
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.rates import Version, latest_verdict_time, versions
+from agentlens_otel.store.rates import Version, latest_verdict_time, rating_judges
 from agentlens_otel.store.results import StoredRun
 
 
@@ -28,9 +29,15 @@ def choose(name: str | None, judges: Collection[str], source: str) -> str:
     return name
 
 
+def _no_verdicts(name: str | None) -> InputError:
+    return InputError(f"{name} gives categories, and has no pass or fail to label or measure")
+
+
 def stored_judge(db: Database, name: str | None, version: str | None = None) -> Version:
     """Without `version`, the one that judged the latest live run, or else the newest."""
-    judges = [each for each in versions(db) if each.is_judge]
+    judges = rating_judges(db)
+    if name not in {each.evaluator for each in judges} and any(name == key[0] for key in classifiers(db)):
+        raise _no_verdicts(name)
     name = choose(name, {each.evaluator for each in judges}, "the store")
     known = {each.version: each for each in judges if each.evaluator == name}
     if version is None:
@@ -56,12 +63,20 @@ def recorded_judges(config: Config, db: Database) -> dict[str, Judge]:
 def configured_judges(config: Config, db: Database, name: str | None) -> list[Judge]:
     """The one that is named, or all."""
     judges = recorded_judges(config, db)
-    return list(judges.values()) if judges and name is None else [configured_judge(config, db, name)]
+    return (
+        list(judges.values())
+        if judges and name is None
+        else [judges[choose(name, judges, "the configuration")]]
+    )
 
 
 def configured_judge(config: Config, db: Database, name: str | None) -> Judge:
+    """One that passes or fails runs."""
     judges = recorded_judges(config, db)
-    return judges[choose(name, judges, "the configuration")]
+    if name in judges and not judges[name].gives_verdicts:
+        raise _no_verdicts(name)
+    rating = [each.name for each in judges.values() if each.gives_verdicts]
+    return judges[choose(name, rating, "the configuration")]
 
 
 def applies_to_stored(judge: Judge, stored: StoredRun, *, judged_before: bool = False) -> bool:

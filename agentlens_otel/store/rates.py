@@ -82,6 +82,19 @@ def versions(db: Database) -> list[Version]:
     return [Version(name, version, bool(judge), *rest) for name, version, judge, *rest in rows]
 
 
+def rating_judges(db: Database) -> list[Version]:
+    """As `versions`: the judges, less those that only give categories and so have nothing to label."""
+    unrated = (
+        db.query(
+            "SELECT evaluator, version FROM categories EXCEPT SELECT evaluator, version FROM hourly"
+            " WHERE outcome IN ('pass', 'fail')"
+        )
+        if db.query("SELECT 1 FROM categories LIMIT 1")
+        else []
+    )
+    return [each for each in versions(db) if each.is_judge and each[:2] not in unrated]
+
+
 def latest_verdict_time(db: Database, version: Version) -> float:
     """The time of the latest run in this version's rate, or 0."""
     sql = (

@@ -10,7 +10,7 @@ from agentlens_otel import LLMClassify, MockLLM, Run, evaluator
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import build_evaluator
 from tests.support.judged_store import cli, cli_json
-from tests.support.live import BAD, GOOD, fair, holds, report, runs, turn, write_config
+from tests.support.live import BAD, GOOD, fair, holds, judge, report, runs, turn, write_config
 from tests.support.pages import ServeWithPages as Serve
 
 TOPICS = {"Billing": "Payments and refunds", "late delivery": None}
@@ -47,9 +47,9 @@ def settings(settings, judge_server):
     ],
 )
 def test_a_reply_becomes_a_category(said, fail_on, expected):
-    judge = LLMClassify(TOPICS, fail_on=fail_on, client=MockLLM([reply(said)] * 2), cache="off")
+    classifier = LLMClassify(TOPICS, fail_on=fail_on, client=MockLLM([reply(said)] * 2), cache="off")
 
-    result = judge.evaluate(RUN)
+    result = classifier.evaluate(RUN)
 
     assert (result.outcome, result.category, result.score) == expected
     assert "- Billing: Payments and refunds\n- late delivery\n- other" in result.prompt
@@ -176,3 +176,17 @@ def test_offline_it_is_counted_and_gates_nothing(settings, judge_server):
     judge_server.script = lambda prompt: BAD
     write_config(settings | {"evaluators": [topic(question="And now?"), {"contains": GOOD}]})
     assert cli_json("eval", "old.jsonl", "--fail-under", "1")["summary"]["evaluators"]["topic"]["error"] == 4
+
+
+def test_it_can_be_rejudged_and_is_not_offered_for_labelling(settings):
+    with Serve(settings | {"evaluators": [judge()]}) as serve:
+        serve.send(runs(3, f"zmoney {GOOD}"))
+        serve.settle()
+    write_config(settings | {"evaluators": [topic(), judge()]})
+
+    assert [each["classified"] for each in cli_json("rejudge", "--evaluator", "topic")] == [3]
+    assert report("topic")["categories"]["Billing"]["estimate"] == 1
+    assert report("helpful", "--by", "topic")["by"]["values"][0]["judged"] == 3
+    cli("review", "export")
+    for command in (["review", "export"], ["audit"]):
+        assert "gives categories" in cli(*command, "--evaluator", "topic", exit_code=2).stderr
