@@ -10,8 +10,8 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
-from agentlens_otel.store.turns import is_superseded
 from agentlens_otel.store.slices import slice_condition
+from agentlens_otel.store.turns import is_superseded
 from agentlens_otel.store.windows import Window
 from agentlens_otel.text import storable
 

@@ -136,7 +136,11 @@ class _Pages:
 
     def _respond(self, view: str, page_request: PageRequest, request: web.Request) -> web.Response:
         try:
-            if view == "inbox.show" and self._is_search_behind() and not self._is_search_behind(_SMALL_BACKLOG):
+            if (
+                view == "inbox.show"
+                and self._is_search_behind()
+                and not self._is_search_behind(_SMALL_BACKLOG)
+            ):
                 self._indexing.catch_up(time.monotonic() + _INDEX_WAIT_SECONDS)
             return _response(request, _view(view)(self._site, page_request), page_request.now)
         except InputError as error:
