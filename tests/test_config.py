@@ -17,6 +17,10 @@ def load(text):
     ("text", "message"),
     [
         ("judge: {modle: x}", "judge: unknown key 'modle'; did you mean 'model'?"),
+        ("sampling: {budget: 5}", "did you mean 'budget_usd_per_day'?"),
+        ("sampling: {rtae: 1}", "did you mean 'rate'?"),
+        ("judge: {api-base: x}", "did you mean 'api_base'?"),
+        ("judge: {rate: 1}", "unknown key 'rate'; valid: "),
         ("Sampling: {}", "unknown key 'Sampling'; did you mean 'sampling'?"),
         ("sampling: {rules: [{when: {servce: a}, rate: 1}]}", "sampling.rules.0.when: unknown key 'servce'"),
         ("sampling: {rate: 5}", "sampling.rate: Input should be less than or equal to 1"),

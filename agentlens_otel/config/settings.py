@@ -9,11 +9,21 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from agentlens_otel.errors import InputError
 
 
+def nearest_name(name: object, valid: Iterable[str]) -> str | None:
+    """The name that was probably meant: one spelt nearly alike, or the only one that has all its words."""
+    given, choices = str(name).lower().replace("-", "_"), {each.lower(): each for each in sorted(valid)}
+    # Any lower, and unrelated words that share a few letters come through.
+    near = difflib.get_close_matches(given, choices, n=1, cutoff=0.75) or [
+        each for each in choices if len(given) > 2 and set(given.split("_")) <= set(each.split("_"))
+    ]
+    return choices[near[0]] if len(near) == 1 else None
+
+
 def unknown_name(what: str, name: object, valid: Iterable[str]) -> str:
-    """The message for a name that is not on offer, with the nearest one that is."""
+    """The message for a name that is not on offer, with a near one, or else all that are."""
     choices = sorted(valid)
-    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"valid: {', '.join(choices) or 'none'}"
+    nearest = nearest_name(name, choices)
+    hint = f"did you mean {nearest!r}?" if nearest else f"valid: {', '.join(choices) or 'none'}"
     return f"unknown {what} {name!r}; {hint}"
 
 

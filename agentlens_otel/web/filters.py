@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import islice
 from typing import Self
 
-from agentlens_otel.config.settings import unknown_name
+from agentlens_otel.config.settings import nearest_name, unknown_name
 from agentlens_otel.emit.metrics import OTHER
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import OUTCOMES
@@ -136,7 +135,7 @@ def misspelt_filters(request: PageRequest, dimensions: Collection[str]) -> list[
     return [
         unknown_name("filter", one_line(name, 40), known)
         for name in islice(request.fields, _MOST_FIELDS)
-        if name not in known and get_close_matches(name.lower(), known, cutoff=0.8)
+        if name not in known and nearest_name(name, known)
     ]
 
 

@@ -38,6 +38,8 @@ def test_spellings(spec):
     ("spec", "words"),
     [
         ("no_eror", "entry 2: unknown evaluator 'no_eror'; did you mean 'no_error'?"),
+        ({"llm_rubric": {"criteria": "c", "exemplars": []}}, "unknown parameter 'exemplars'; valid: "),
+        ({"llm_rubric": {"criteria": "c", "nature": 1}}, "unknown parameter 'nature'; valid: "),
         ({"llm_rubric": {"critera": "c"}}, "unknown parameter 'critera'; did you mean 'criteria'?"),
         ("max_steps", "max_steps: needs `value`"),
         ({"max_steps": -1}, "max_steps: value: Input should be greater"),
