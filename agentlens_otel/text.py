@@ -30,3 +30,17 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(json.loads(json.dumps(value, default=str)), ensure_ascii=False, sort_keys=True)
+
+
+# Each is markup, a mention or part of a link in some chat program. Its stand-in looks much the same.
+_LOOKALIKES = str.maketrans(
+    "<>@#*`~|[]&\\", "\u2039\u203a\uff20\uff03\u2217\u02cb\u223c\u2223\uff3b\uff3d\uff06\u2216"
+)
+
+
+def inert(text: str, width: int = 100) -> str:
+    """One line that no chat program or mail reader takes for markup, a mention or a link."""
+    line = "".join(each for each in one_line(text, width) if each.isprintable()).translate(_LOOKALIKES)
+    # An underscore inside a word is plain everywhere, and evaluators' names have them.
+    line = re.sub(r"(?<![^\W_])_|_(?![^\W_])", "\uff3f", line)
+    return re.sub(r"(?<=\w)\.(?=[^\W\d])", "\u2024", line).replace("://", ":\u2215\u2215")

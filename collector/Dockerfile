@@ -3,7 +3,7 @@
 FROM python:3.12-slim AS build
 COPY pyproject.toml README.md /src/
 COPY agentlens_otel /src/agentlens_otel
-RUN python -m venv /opt/agentlens && /opt/agentlens/bin/pip install --no-cache-dir "/src[postgres]"
+RUN python -m venv /opt/agentlens && /opt/agentlens/bin/pip install --no-cache-dir "/src[postgres,notify]"
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --home-dir /data --no-create-home agentlens && install -d -o agentlens /data

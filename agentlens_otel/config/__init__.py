@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from agentlens_otel.config.conditions import When
+from agentlens_otel.config.notify import Destinations
 from agentlens_otel.config.settings import Section, validate
 from agentlens_otel.config.yaml_file import read_yaml
 
@@ -193,10 +194,11 @@ class ReviewSettings(Section):
 
 
 class AlarmSettings(Section):
-    """`floor` is one pass rate, or one for each evaluator name. Without it the floor is learnt."""
+    """`floor` is one pass rate for all judges, or one for each evaluator name. Otherwise it is learnt."""
 
     floor: Annotated[float, Field(gt=0, lt=1)] | dict[str, Annotated[float, Field(gt=0, lt=1)]] | None = None
     horizon: PositiveInt | None = None
+    checks: bool = True
 
 
 class ProblemSettings(Section):
@@ -234,6 +236,8 @@ class LimitSettings(Section):
 
 class UiSettings(Section):
     trace_url: HttpUrl | None = None
+    # Where people reach the pages, for links in notifications.
+    public_url: HttpUrl | None = None
     # Names by which a proxy reaches pages that listen on loopback.
     hosts: Names = Field(default_factory=list)
 
@@ -257,6 +261,7 @@ class Config(Section):
     redact: RedactSettings = Field(default_factory=RedactSettings)
     review: ReviewSettings = Field(default_factory=ReviewSettings)
     alarm: AlarmSettings = Field(default_factory=AlarmSettings)
+    notify: Destinations = Field(default_factory=list)
     retention: RetentionSettings = Field(default_factory=RetentionSettings)
     limits: LimitSettings = Field(default_factory=LimitSettings)
     tls: TlsSettings = Field(default_factory=TlsSettings)

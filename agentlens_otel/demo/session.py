@@ -71,6 +71,7 @@ class Demo:
                 "assembly": AssemblySettings(settle=_SETTLE_SECONDS, conversation_idle=10),
                 "export": ExportSettings(),
                 "store": self._config.store if keep_store else str(Path(folder) / "demo.db"),
+                "notify": [],
                 "spool": None,
                 "tls": Config().tls,
             }

@@ -75,11 +75,14 @@ class OutboxExporter:
 
 def report_failure(monitor: Monitor, destination: str, error: SendError, fate: str) -> None:
     monitor.count("export.failures", signal=destination)
+    monitor.failed(("export", destination))
     message = f"export of {destination} failed, and what was sent {fate}: {error}"
     monitor.notice(f"export.{destination}", message, once=error.once)
 
 
 def report_rejected(monitor: Monitor, destination: str, items: int | None) -> None:
+    """Call it for every request that was taken."""
+    monitor.succeeded(("export", destination))
     if items:
         monitor.count("export.rejected", items, signal=destination)
         monitor.notice(

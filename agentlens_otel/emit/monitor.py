@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
 from agentlens_otel.emit.metrics import Metrics
 from agentlens_otel.errors import StoreError
@@ -11,6 +12,20 @@ from agentlens_otel.store.health import Health
 
 log = logging.getLogger("agentlens_otel")
 _REPEAT_AFTER_SECONDS = 3600
+
+# A stage, "judge" or "export", and the name of the judge or the destination.
+Work = tuple[str, str]
+
+
+class Trouble(NamedTuple):
+    """The failures of some work since it last succeeded. `cause` is in our own words."""
+
+    cause: str
+    since: float
+    last: float
+    failures: int = 1
+    # Whether trying again cannot help.
+    needs_person: bool = False
 
 
 class Monitor:
@@ -25,6 +40,8 @@ class Monitor:
         self._notices: dict[str, str] = {}
         self._logged: dict[str, float] = {}
         self._said: set[str] = set()
+        self._troubles: dict[Work, Trouble] = {}
+        self._successes: dict[Work, float] = {}
 
     def count(self, name: str, amount: float = 1, **labels: str) -> None:
         """`name` is one of names.COUNTERS."""
@@ -60,6 +77,24 @@ class Monitor:
         with self._lock:
             self._notices[kind] = ""
             self._logged.pop(kind, None)
+
+    def failed(self, work: Work, cause: str = "", *, needs_person: bool = False) -> None:
+        now = self._clock()
+        with self._lock:
+            before = self._troubles.get(work) or Trouble(cause, now, now, 0)
+            self._troubles[work] = Trouble(cause, before.since, now, before.failures + 1, needs_person)
+
+    def succeeded(self, work: Work) -> None:
+        now = self._clock()
+        with self._lock:
+            self._troubles.pop(work, None)
+            self._successes[work] = now
+
+    def troubles(self) -> dict[Work, Trouble]:
+        return self._troubles.copy()
+
+    def last_successes(self) -> dict[Work, float]:
+        return self._successes.copy()
 
     def save(self) -> None:
         with self._lock:

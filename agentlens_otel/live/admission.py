@@ -90,6 +90,7 @@ class Admission:
                 self._conversations.add_turn(one, choice.wanted, now, after)
         results = ((one.slice, result) for one in new for result in one.checked.results)
         self._recorder.count_checks(results, sums, now, after)
+        self._recorder.watch_checks(policy, new, now, after)
         self._recorder.count_left_out(gaps.left_out, sums, now, after)
         sums.write(self._store.db)
         if any(one.checked.check_failed for one in new):

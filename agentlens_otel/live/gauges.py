@@ -36,7 +36,7 @@ GAUGES = {
     "agentlens.alarm.raised": "1 from a regression alarm until it is acknowledged",
     "agentlens.alarm.warming_up": "1 while the alarm is learning its floor",
     "agentlens.alarm.evidence": "Evidence that the pass rate is below the floor; 20 raises the alarm",
-    "agentlens.alarm.floor": "The lowest acceptable judge pass rate",
+    "agentlens.alarm.floor": "The lowest acceptable pass rate",
     "agentlens.budget.spent_usd": "Spent on live judging in this UTC day",
     "agentlens.budget.limit_usd": "The daily budget",
 }
@@ -106,7 +106,7 @@ def _readings(db: Database, config: Config, now: float) -> Iterator[_Reading]:
         if version.is_judge and not report.overall.only_classifies:
             yield from _calibration(db, labels, version)
     for alarm in current_alarms(db):
-        if (alarm.evaluator, alarm.version) in recent:
+        if alarm.state == "raised" or (alarm.evaluator, alarm.version) in recent:
             labels = {"evaluator": alarm.evaluator, "version": alarm.version, "service": alarm.service}
             yield "alarm.raised", labels, alarm.state == "raised"
             yield "alarm.warming_up", labels, alarm.state == "warming_up"

@@ -135,6 +135,7 @@ class JobRunner:
             self._misconfigured.add(judge.name)
             self._pauses[judge.model_name] = Pause(self._clock(), _SETUP_RETRY_SECONDS)
             self._monitor.count("judge.errors", evaluator=judge.name, error_type="setup")
+            self._monitor.failed(("judge", judge.name), "its key or settings were refused", needs_person=True)
             self._monitor.notice("judge.setup", f"{error}. Judge jobs wait in the store")
             return _SETUP_RETRY_SECONDS
         if result.error and interpreter_is_exiting():
@@ -184,6 +185,7 @@ class JobRunner:
             failures = self._failures_in_a_row[model] = self._failures_in_a_row.get(model, 0) + 1
             self._pauses[model] = Pause(now, asked or _backoff(failures - 1) / 2)
         self._monitor.count("judge.errors", evaluator=judge.name, error_type=error.error_type)
+        self._monitor.failed(("judge", judge.name), f"its model does not answer ({error.error_type})")
         self._monitor.notice(
             "judge.busy", f"{model} did not answer ({error.error_type}); its jobs are retried"
         )
@@ -228,7 +230,10 @@ class JobRunner:
             self._monitor.count("judge.cache_hits", 1, **labels)
         elif result.usage.calls:
             self._monitor.metrics.time("judge.duration", seconds, labels)
+        if not (result.error or result.outcome == "skipped" or result.usage.cached):
+            self._monitor.succeeded(("judge", judge.name))
         if error := result.error:
+            self._monitor.failed(("judge", judge.name), f"every try ends in an error ({error.type})")
             self._monitor.count("judge.errors", evaluator=judge.name, error_type=error.type)
             self._monitor.notice(
                 "judge.error", f"{judge.name} gave no verdict ({error.type}); `results` shows why"

@@ -19,6 +19,7 @@ from agentlens_otel.emit import names
 from agentlens_otel.emit.meters import MetricPusher, own_meter_provider
 from agentlens_otel.emit.metrics import Metrics
 from agentlens_otel.emit.monitor import Monitor
+from agentlens_otel.emit.notifications import build_destinations
 from agentlens_otel.emit.publisher import Publisher
 from agentlens_otel.emit.senders import Sender
 from agentlens_otel.errors import StoreError
@@ -27,6 +28,7 @@ from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.evaluators.llm.litellm_client import preload_litellm
 from agentlens_otel.live.account import LiveAccount
 from agentlens_otel.live.admission import Admission
+from agentlens_otel.live.alarm_feed import AlarmFeed
 from agentlens_otel.live.conversations import ConversationTracker
 from agentlens_otel.live.deciding import Decided, decide
 from agentlens_otel.live.exports import Exports
@@ -35,6 +37,7 @@ from agentlens_otel.live.gauges import register_store_gauges
 from agentlens_otel.live.grouping import group_failures
 from agentlens_otel.live.handler import JobRunner
 from agentlens_otel.live.handover import Handover
+from agentlens_otel.live.notifying.notifier import Notifier
 from agentlens_otel.live.policy import build_policy
 from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.reload import Reloader
@@ -53,8 +56,8 @@ _COMMAND_STOP_SECONDS = 30
 class Pipeline:
     """Takes complete runs through checks, sampling, judges, the store and export.
 
-    Its callers use its methods, and `reader`, `monitor` and `exports`. Metrics go to `meter_provider` if one
-    is given, else to `readers` and the sender for metrics. Deadlines are on the monotonic clock.
+    Its callers use its methods, and `reader`, `monitor`, `exports` and `notifier`. Metrics go to
+    `meter_provider` if one is given, else to `readers` and the sender for metrics. Deadlines are monotonic.
     """
 
     def __init__(
@@ -82,7 +85,9 @@ class Pipeline:
         self.exports = Exports(senders, pusher, config.export.metrics_interval, monitor, clock)
         self.exports.send_from(store.outbox)
         publisher = Publisher(store.outbox, senders.keys() - {"metrics"}, explain=config.export.explanations)
-        self._recorder = recorder = Recorder(store, publisher, monitor)
+        self.notifier = Notifier(store, lambda: self._policy, monitor, clock)
+        self._alarms = AlarmFeed(store, publisher, monitor, clock)
+        self._recorder = recorder = Recorder(store, publisher, monitor, self._alarms)
         self._upkeep = upkeep = Upkeep(store, self.exports.outboxes, monitor, clock)
         scheduler = Scheduler(store, recorder, monitor, upkeep.job_limit)
         self._conversations = ConversationTracker(store, scheduler, recorder, monitor)
@@ -187,7 +192,9 @@ class Pipeline:
 
     def reconfigure(self, config: Config) -> None:
         """Raises InputError, and then nothing has changed. Work under way ends as it began."""
+        destinations = build_destinations(config.notify, self._clock)
         self._policy = build_policy(config, self._store)
+        self.notifier.send_to(destinations)
         self._jobs.forget_failures()
         self._check_models()
         self._start_judging()
@@ -223,11 +230,13 @@ class Pipeline:
 
     def _check_models(self) -> None:
         self._upkeep.check_models(self._policy)
+        self._upkeep.check_floors(self._policy)
         # `rejudge` makes none of the new calls, and leaves the news for the process that does.
         if "live" in self._kinds:
             self._upkeep.tell_of_upgrade(self._policy)
 
     def _each_second(self) -> bool:
+        self._alarms.flush(self._policy)
         self._upkeep.each_second(self._policy)
         if (
             self._handover.step(self._policy)
@@ -239,6 +248,9 @@ class Pipeline:
         return False
 
     def start(self) -> None:
+        """Raises InputError. Only a started pipeline raises alarms and notifies."""
+        self.notifier.send_to(build_destinations(self.config.notify, self._clock))
+        self._alarms.is_live = True
         self._start_judging()
         self.exports.start()
         for loop in self._loops:
@@ -281,6 +293,7 @@ class Pipeline:
         deadline = self.exports.last_deadline(deadline)
         self.exports.stop(deadline)
         self._upkeeping.catch_up(deadline)
+        self.notifier.stop(deadline)
         for loop in self._loops:
             loop.stop(deadline)
         with suppress(StoreError):

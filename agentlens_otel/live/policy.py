@@ -10,7 +10,7 @@ from agentlens_otel.evaluators import bind_all, build_evaluators
 from agentlens_otel.evaluators.base import Evaluator
 from agentlens_otel.evaluators.evaluator_set import EvaluatorSet
 from agentlens_otel.model import Run
-from agentlens_otel.reporting.alarms import Alarms
+from agentlens_otel.reporting.watching import Alarms
 from agentlens_otel.review.spot_check import SpotCheck
 from agentlens_otel.sampling.affording import JobCost
 from agentlens_otel.sampling.choices import Candidate

@@ -6,11 +6,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from agentlens_otel.emit import names
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.emit.publisher import Publisher
 from agentlens_otel.errors import StoreError
 from agentlens_otel.evaluators.base import Evaluator, Judge
+from agentlens_otel.live.alarm_feed import AlarmFeed
+from agentlens_otel.live.deciding import Decided
 from agentlens_otel.live.grouping import group_failures
 from agentlens_otel.live.policy import Policy
 from agentlens_otel.model import EvalResult
@@ -18,6 +19,7 @@ from agentlens_otel.review.rubrics import record_rubrics
 from agentlens_otel.sampling.choices import DECISIONS
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.jobs import Job
+from agentlens_otel.store.notifications import note_past_failure
 from agentlens_otel.store.results import StoredRun
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.store import Store
@@ -37,7 +39,8 @@ def committing() -> Iterator[AfterCommit]:
 class Recorder:
     """Records results, whoever made them. Call it inside a transaction, and that inside `committing`."""
 
-    def __init__(self, store: Store, publisher: Publisher, monitor: Monitor) -> None:
+    def __init__(self, store: Store, publisher: Publisher, monitor: Monitor, alarms: AlarmFeed) -> None:
+        self._alarms = alarms
         self._store = store
         self._publisher = publisher
         self._monitor = monitor
@@ -56,6 +59,8 @@ class Recorder:
             result = replace(result, probability=stored.kept.probability)
             self._store.results.add_result(stored, result, now)
             self._publisher.result(stored, result, now, now)
+            if result.passed is False and self._alarms.is_past(stored.at):
+                note_past_failure(self._store.db, result.evaluator, stored.at)
 
     def count_checks(
         self, results: Iterable[tuple[Slice, EvalResult]], sums: HourlySums, now: float, after: AfterCommit
@@ -71,6 +76,9 @@ class Recorder:
         for (part, _), equal in alike.items():
             sums.add(now, part, equal[0], 1, times=len(equal))
             after.append(partial(self._monitor.metrics.evaluations, part, equal[0], times=len(equal)))
+
+    def watch_checks(self, policy: Policy, batch: Sequence[Decided], now: float, after: AfterCommit) -> None:
+        after.append(partial(self._alarms.checks, policy, batch, now))
 
     def count_left_out(
         self, left_out: Counter[tuple[Slice, str, str]], sums: HourlySums, at: float, after: AfterCommit
@@ -114,19 +122,23 @@ class Recorder:
         if kept is None:
             return False
         self._publisher.result(stored, kept, *times)
+        if kept.passed is False and self._alarms.is_about_past(policy, stored, job):
+            note_past_failure(self._store.db, kept.evaluator, stored.at)
         if kept.outcome in ("fail", "error"):
             after.append(partial(self.group_failures, now))
         if job.kind == "live" and judge and _needs_blame(policy, judge, stored, kept):
             self._store.jobs.put([Job(*job.key, None, 0, now, kind="blame")])
         if not job.probability:
             return True
+        if not (is_repeat and job.kind == "live"):
+            # Bets cannot take a conversation's first verdict back, so they keep it.
+            self._alarms.verdict(policy, stored, job, kept, now, after)
         if job.kind == "rejudge":
-            # Counters, bets and the day's spot check are about the present, and this run is in the past.
-            policy.alarms.note_history(stored, kept)
+            # Counters and the day's spot check are about the present, and this run is in the past.
             return True
         policy.spot_check.consider(stored, kept, now)
         if is_repeat:
-            # Counters and bets cannot take the first verdict back, so they keep it.
+            # So do the counters.
             return True
         after.append(
             partial(
@@ -137,26 +149,12 @@ class Recorder:
                 weight=1 / job.probability,
             )
         )
-        # The queue thins all runs alike, so among those that are judged it changes no run's weight.
-        self._observe(policy, stored, replace(kept, probability=job.probability / job.queue_share), now)
         return True
 
     def blame(self, stored: StoredRun, result: EvalResult, now: float) -> None:
         """The step at fault, found after the result was recorded."""
         self._store.results.blame(stored, result)
         self._publisher.blame(stored, result, now)
-
-    def _observe(self, policy: Policy, stored: StoredRun, result: EvalResult, now: float) -> None:
-        if alarm := policy.alarms.observe(stored, result, now):
-            attributes = {
-                f"{names.ALARM_EVENT}.{key}": getattr(alarm, key)
-                for key in ("evaluator", "version", "service", "floor", "evidence")
-            }
-            self._publisher.event(stored, names.ALARM_EVENT, attributes, now)
-            self._monitor.notice(
-                f"alarm.{alarm.evaluator}",
-                f"the pass rate of {alarm.evaluator} has fallen below {alarm.floor:.0%}; see `report`",
-            )
 
 
 def _needs_blame(policy: Policy, judge: Judge, stored: StoredRun, result: EvalResult) -> bool:

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 
 from agentlens_otel.config import SUGGESTED_MODEL
+from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.live.policy import Policy
 from agentlens_otel.store.clock_steps import pull_back
+from agentlens_otel.store.notifications import expire_notifications
 from agentlens_otel.store.outbox import Outbox
 from agentlens_otel.store.retention import Retention
 from agentlens_otel.store.store import Store
@@ -48,6 +50,7 @@ class Upkeep:
             monitor.count("export.dropped", dropped, signal="backlog")
             monitor.notice("backlog", "limits.outbox_mb is reached: the oldest unsent telemetry is dropped")
             return True
+        expire_notifications(self._store.db, self._clock())
         removed = self._retention.apply(config.retention, self._clock())
         if removed.notice:
             monitor.notice("retention", removed.notice)
@@ -69,6 +72,15 @@ class Upkeep:
                 self._monitor.notice(kind, problem)
             elif judges:
                 self._monitor.clear(kind)
+
+    def check_floors(self, policy: Policy) -> None:
+        """Say if a floor is set for a name that no evaluator has, as it would watch nothing."""
+        floors, known = policy.config.alarm.floor, [each.name for each in policy.evaluators.all]
+        unknown = [name for name in floors if name not in known] if isinstance(floors, dict) else []
+        if unknown:
+            self._monitor.notice("floors", f"alarm.floor: {unknown_name('evaluator', unknown[0], known)}")
+        elif floors:
+            self._monitor.clear("floors")
 
     def tell_of_upgrade(self, policy: Policy) -> None:
         """Once for a store whose judges were those of an earlier release."""

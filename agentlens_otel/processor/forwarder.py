@@ -110,10 +110,12 @@ class Forwarder:
         try:
             if isinstance(self._sender, SpanExporterSender):
                 self._sender.export(batch)
+                self._monitor.succeeded(("export", "traces"))
             else:
                 self._send_encoded(encode_spans(batch).SerializeToString())
         except SendError as error:
             self._monitor.count("export.failures", signal="traces")
+            self._monitor.failed(("export", "traces"))
             self._monitor.count("spans.shed", len(batch))
             self._monitor.notice("forward", f"forwarded spans were lost: {error}")
 

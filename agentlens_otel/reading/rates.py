@@ -100,7 +100,7 @@ class RateReader:
         return _read_trends(self._db, window, where, now)
 
     def alarms(self, *, evaluator: str | None = None, service: str | None = None) -> list[Alarm]:
-        """For each judge and service, the alarm of the version that gave the latest verdict."""
+        """For each evaluator and service: that of the version in use, and others that are unacknowledged."""
         return current_alarms(self._db, evaluator=evaluator, service=service)
 
 

@@ -29,15 +29,17 @@ def alarm_text(alarm: Alarm) -> str:
     if alarm.floor is None:
         return (
             f"{subject}: warming up. It learns its floor from a week of verdicts, "
-            f"{REFERENCE_VERDICTS} or more; set alarm.floor to watch from now."
+            f"{REFERENCE_VERDICTS} or more; give it one in alarm.floor to watch from now."
         )
+    if alarm.raised_at is None and alarm.evidence >= ALARM_EVIDENCE:
+        return f"{subject}: past runs were below {alarm.floor:.1%}. It is raised if live runs go on that way."
     if alarm.raised_at is None:
         evidence = f"evidence {alarm.evidence:.2f} of {ALARM_EVIDENCE:g}"
         return f"{subject}: quiet (floor {alarm.floor:.1%}, {evidence})."
-    return (
-        f"{subject}: RAISED at {datetime.fromtimestamp(alarm.raised_at, UTC):%Y-%m-%d %H:%M} UTC. "
-        f"The judge's pass rate fell below {alarm.floor:.1%}. `alarm ack` resets it."
-    )
+    when = f"{datetime.fromtimestamp(alarm.raised_at, UTC):%Y-%m-%d %H:%M} UTC"
+    state = f"RAISED at {when}" if alarm.state == "raised" else f"retired. It was raised at {when}"
+    since = f" Version {alarm.replaced_by} has taken over since." if alarm.replaced_by else ""
+    return f"{subject}: {state}. The pass rate fell below {alarm.floor:.1%}.{since} `alarm ack` resets it."
 
 
 def show_report(reports: Sequence[VersionReport]) -> None:
@@ -52,6 +54,8 @@ def show_report(reports: Sequence[VersionReport]) -> None:
         _show_checks(checks)
     for note in dict.fromkeys(note for report in reports for note in report.by_notes):
         say(note, "dim")
+    for alarm in (alarm for report in checks for alarm in report.alarms if alarm.raised_at is not None):
+        say(f"{alarm.evaluator}: {alarm_text(alarm)}", "bold red" if alarm.state == "raised" else "dim")
 
 
 def _show_judge(report: VersionReport) -> None:

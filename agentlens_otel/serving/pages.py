@@ -20,7 +20,11 @@ from agentlens_otel.web.exchange import Site
 
 
 def pages_application(site: Site, http: Address, token: Token, clock: Callable[[], float]) -> web.Application:
-    guard = Guard(token, lambda: [http.host, *site.config().ui.hosts], clock, on_loopback=http.is_loopback)
+    def hosts() -> list[str]:
+        ui = site.config().ui
+        return [http.host, *ui.hosts, ui.public_url or ""]
+
+    guard = Guard(token, hosts, clock, on_loopback=http.is_loopback)
     app = guard.application()
     add_pages(app, site, clock)
     return app

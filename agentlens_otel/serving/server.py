@@ -1,6 +1,8 @@
 """The receiver behind its gRPC and HTTP ports."""
 
 import asyncio
+import re
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -63,7 +65,9 @@ def serving(
         )
         app = pages_application(site, http, token, clock)
         _add_receiver_routes(app, receiver, page)
-        yield Server(receiver, grpc, stack.enter_context(listening(app, http, config.tls)))
+        url = stack.enter_context(listening(app, http, config.tls))
+        receiver.pipeline.notifier.own_pages_url = re.sub(r"0\.0\.0\.0|\[::\]", socket.gethostname(), url)
+        yield Server(receiver, grpc, url)
 
 
 def _add_receiver_routes(app: web.Application, receiver: Receiver, page: PrometheusPage) -> None:

@@ -1,9 +1,11 @@
-"""The regression alarm's state, for each judge version and service."""
+"""The regression alarm's state, for each evaluator version and service."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
-from agentlens_otel.store.database import Database
+from agentlens_otel.store.database import Database, marks
+from agentlens_otel.store.jobs import JOB_KINDS
 from agentlens_otel.trust.alarm import NO_WEALTH
 
 
@@ -27,6 +29,23 @@ class AlarmState:
     least_chances: tuple[float, float] = (1.0, 1.0)
     spell_started: float = 0
     spell_verdicts: int = 0
+    # When each process that has lately given it verdicts last did.
+    processes: dict[str, float] = field(default_factory=dict)
+    acknowledged_at: float = 0
+    # Whether verdicts on past runs have been stored that the bets know nothing of yet.
+    is_behind: bool = False
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.evaluator, self.version, self.service
+
+
+class PastVerdict(NamedTuple):
+    at: float
+    passed: bool
+    probability: float
+    # None for a run by itself, and for a verdict on a whole conversation.
+    conversation: str | None
 
 
 def _state(document: str) -> AlarmState:
@@ -36,6 +55,8 @@ def _state(document: str) -> AlarmState:
 
 
 class AlarmStates:
+    """Reads and writes the alarms' states."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -55,6 +76,24 @@ class AlarmStates:
             " ON CONFLICT (evaluator, version, service) DO UPDATE SET document = excluded.document",
             [state.evaluator, state.version, state.service, document],
         )
+
+    def awaits_past_verdicts(self, state: AlarmState) -> bool:
+        kinds = [kind for kind in JOB_KINDS if kind not in ("live", "blame", "sort")]
+        sql = f"SELECT 1 FROM jobs WHERE kind IN ({marks(kinds)}) AND evaluator = ? AND version = ? LIMIT 1"
+        return bool(self._db.query(sql, [*kinds, state.evaluator, state.version]))
+
+    def verdicts(self, state: AlarmState, since: float, limit: int) -> list[PastVerdict]:
+        """The latest that count in this alarm's rate, in the order of their runs."""
+        rows = self._db.query(
+            "SELECT r.at, r.outcome, r.probability, CASE WHEN r.scope = 'run' THEN u.session_id END"
+            " FROM results r JOIN runs u ON u.trace_id = r.trace_id AND u.span_id = r.span_id"
+            " WHERE r.evaluator = ? AND r.version = ? AND r.service = ? AND r.at > ?"
+            " AND r.probability IS NOT NULL AND r.outcome IN ('pass', 'fail')"
+            # Within a batch, `id` would put first the verdicts that were quickest to give.
+            " ORDER BY r.at DESC, r.trace_id LIMIT ?",
+            [*state.key, since, limit],
+        )
+        return [PastVerdict(at, outcome == "pass", *rest) for at, outcome, *rest in reversed(rows)]
 
     def all(self) -> list[AlarmState]:
         rows = self._db.query("SELECT document FROM alarms ORDER BY evaluator, version, service")

@@ -53,6 +53,7 @@ TABLES_WITHOUT_CONTENT = (
     "sizes",
     "alarms",
     "audits",
+    "past_failures",
     "removed_until",
     # Our own names and messages
     "versions",
@@ -66,6 +67,7 @@ TABLES_WITHOUT_CONTENT = (
     "conversations",
     "copied_rows",
     "forgotten",
+    "notifications",
     # Its jobs have no arguments.
     "procrastinate_*",
     # SQLite's own, and the inner parts of `run_words`, which `SearchIndex.purge` clears of erased words

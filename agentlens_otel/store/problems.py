@@ -101,6 +101,14 @@ class Problems:
     def all(self) -> list[Problem]:
         return self._select("merged_into IS NULL", [])
 
+    def opened_since(self, since: float) -> list[Problem]:
+        """The kinds of failure of the agent's that are open, and have come or come back since then."""
+        return self._select(
+            "merged_into IS NULL AND state = 'open' AND kind IN ('pattern', 'named')"
+            " AND coalesce(reopened_at, created) >= ? ORDER BY coalesce(reopened_at, created), problem",
+            [since],
+        )
+
     def named(self, evaluator: str) -> list[Problem]:
         """The list that a model sorts against, with those that were merged, which it may still choose."""
         return self._select("evaluator = ? AND kind = 'named' ORDER BY edition, problem", [evaluator])

@@ -13,15 +13,40 @@ _LOWEST_FLOOR = 0.01
 
 
 def bet(
-    wealth: Sequence[float], *, passed: bool, p_judged: float, p_min: float, floor: float, horizon: float
+    wealth: Sequence[float],
+    *,
+    passed: bool,
+    p_judged: float,
+    p_min: float,
+    floor: float,
+    horizon: float,
+    share: float = 1,
+    times: int = 1,
 ) -> tuple[float, ...]:
-    """The wealth after one more verdict. `p_min` must have been fixed before this run was seen."""
+    """The wealth after one more verdict, or `times` equal ones, each of which counts as `share` of a run.
+
+    `p_min` must have been fixed before the run was seen.
+    """
     weight = p_min / p_judged
     if weight * max(BETS) > 1:
         # A pass would lose more than the stake: the bets so far overlooked runs this rarely judged.
         return NO_WEALTH
     gain = weight * ((not passed) / (1 - floor) - 1)
-    return tuple((held + 1 / horizon) * (1 + size * gain) for held, size in zip(wealth, BETS, strict=True))
+    factors = ((1 + size * gain) ** share for size in BETS)
+    return tuple(
+        held * factor**times + _geometric_sum(factor, times) / horizon
+        for held, factor in zip(wealth, factors, strict=True)
+    )
+
+
+def _geometric_sum(factor: float, terms: int) -> float:
+    """factor + factor² + ..., which is what the new stakes on a row of equal verdicts come to."""
+    return factor * terms if terms == 1 or factor == 1 else factor * (1 - factor**terms) / (1 - factor)
+
+
+def capped(wealth: Sequence[float]) -> tuple[float, ...]:
+    """Enough to raise the alarm, but so little that a rate which recovers soon loses it again."""
+    return tuple(min(held, 2 * len(BETS) * ALARM_EVIDENCE) for held in wealth)
 
 
 def evidence(wealth: Sequence[float]) -> float:

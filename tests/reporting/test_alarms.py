@@ -4,7 +4,9 @@ import pytest
 
 from agentlens_otel.config import parse_config
 from agentlens_otel.live.gauges import read_gauges
-from agentlens_otel.reporting.alarms import Alarms, acknowledge, current_alarms
+from agentlens_otel.reporting.alarms import acknowledge, current_alarms
+from agentlens_otel.reporting.watching import Alarms
+from agentlens_otel.trust.alarm import bet
 from tests.support.judged_store import MIDNIGHT, cli, cli_json
 
 FLOOR = {"alarm": {"floor": 0.9}}
@@ -47,11 +49,77 @@ def test_a_drop_raises_the_alarm_once_until_it_is_acknowledged(store):
     assert len(feed(store, FLOOR, traffic(0.6, 200), start=700)) == 1
 
 
-def test_a_new_version_starts_afresh(store):
+def test_an_old_versions_alarm_stays_raised_for_a_week_and_listed_until_it_is_acknowledged(store):
+    def listed():
+        return [(alarm.version, alarm.state, alarm.replaced_by) for alarm in current_alarms(store.db)]
+
+    def gauge(days):
+        points = read_gauges(store.db, parse_config({}), MIDNIGHT + days * 86400)["agentlens.alarm.raised"]
+        return [labels["version"] for labels, value in points if value]
+
     assert feed(store, FLOOR, traffic(0, 50))
     feed(store, FLOOR, traffic(1, 1), start=60, version="v2")
+    assert (listed(), gauge(0)) == ([("v2", "watching", None), ("v1", "raised", "v2")], ["v1"])
+    assert "Version v2 has taken over" in cli("alarm").stdout
 
-    assert [(alarm.version, alarm.state) for alarm in current_alarms(store.db)] == [("v2", "watching")]
+    feed(store, FLOOR, traffic(1, 1), start=8 * 86400, version="v2")
+    assert (listed(), gauge(8)) == ([("v2", "watching", None), ("v1", "retired", "v2")], [])
+
+    cli("alarm", "ack")
+    assert listed() == [("v2", "watching", None)]
+
+
+def rejudge(store, settings, days):
+    """Two verdicts an hour, at one pass rate for each day. Gives the alarm, and when they end."""
+    alarms, end = Alarms(store.db, parse_config(settings)), len(days) * 86400
+    with store.db.transaction():
+        for day, rate in enumerate(days):
+            for n in range(48):
+                store.judge(n * 7 % 48 < rate * 48, at=MIDNIGHT + day * 86400 + n * 1800)
+        alarms.note_history(("polite", "v1", "shop"), MIDNIGHT + end)
+    alarms.catch_up("polite", "v1", MIDNIGHT + end)
+    return current_alarms(store.db)[0], end
+
+
+@pytest.mark.parametrize(
+    ("days", "is_raised"),
+    [
+        pytest.param([0.95, 0.4], True, id="still low"),
+        pytest.param([0.4, 1, 1], False, id="recovered"),
+    ],
+)
+def test_rejudged_runs_are_evidence_that_only_a_live_verdict_can_act_on(store, days, is_raised):
+    alarm, end = rejudge(store, FLOOR, days)
+
+    assert alarm.state == "watching"
+    assert bool(feed(store, FLOOR, [(False, 1.0)], start=end)) == is_raised
+
+
+def test_a_drop_among_rejudged_runs_does_not_lower_the_floor_that_they_teach(store):
+    alarm, end = rejudge(store, {}, [0.9] * 7 + [0.3] * 3)
+
+    assert alarm.floor > 0.84
+    assert feed(store, {}, [(False, 1.0)], start=end)
+
+
+def test_rejudging_again_does_not_bring_back_what_was_acknowledged(store):
+    _, end = rejudge(store, FLOOR, [0.4])
+    assert feed(store, FLOOR, [(False, 1.0)], start=end)
+    acknowledge(store.db, MIDNIGHT + end + 1)
+
+    with store.db.transaction():
+        Alarms(store.db, parse_config(FLOOR)).note_history(("polite", "v1", "shop"), MIDNIGHT + end + 2)
+
+    assert feed(store, FLOOR, [(False, 1.0)], start=end + 3) == []
+
+
+def test_a_row_of_passes_at_once_is_the_same_bet_as_one_by_one():
+    terms = {"passed": True, "p_judged": 1, "p_min": 1, "floor": 0.9, "horizon": 1000, "share": 0.4}
+    wealth = start = (3.0, 2.0, 1.0, 0.5)
+    for _ in range(30):
+        wealth = bet(wealth, **terms)
+
+    assert bet(start, times=30, **terms) == pytest.approx(wealth)
 
 
 @pytest.mark.parametrize(

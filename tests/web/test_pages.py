@@ -8,7 +8,7 @@ from agentlens_otel.calibration.audit import Audit
 from agentlens_otel.config import parse_config
 from agentlens_otel.model import EvalResult, Message, ToolCall
 from agentlens_otel.reading import status
-from agentlens_otel.reporting.alarms import Alarms
+from agentlens_otel.reporting.watching import Alarms
 from agentlens_otel.store.audits import put_audit
 from agentlens_otel.store.health import Health
 from agentlens_otel.store.ledger import Ledger

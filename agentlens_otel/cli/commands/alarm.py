@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command("alarm")
 @click.argument("action", type=click.Choice(["status", "ack"]), default="status")
-@click.option("--evaluator", metavar="NAME", help="Only this judge's alarms.")
+@click.option("--evaluator", metavar="NAME", help="Only this evaluator's alarms.")
 @click.option("--service", metavar="NAME", help="Only this service's alarms.")
 @click.option("--relearn", is_flag=True, help="With ack: accept a new normal, and learn the floor afresh.")
 @json_option
@@ -38,7 +38,8 @@ def command(
         raise click.UsageError("--relearn goes with `alarm ack`")
     with closing(connect(config.store, create=False)) as db:
         reader = StoreReader(db)
-        evaluator = evaluator and reader.judges.named(evaluator).evaluator
+        if evaluator and evaluator not in (names := reader.rates.evaluators()):
+            raise InputError(unknown_name("evaluator", evaluator, names))
         if service and service not in (known := {alarm.service for alarm in reader.rates.alarms()}):
             raise InputError(unknown_name("service", service, filter(None, known)))
         if action == "ack":
@@ -52,8 +53,4 @@ def command(
         reset = f"Reset the alarm{f' for {alarm.service}' if alarm.service else ''}."
         say(f"{alarm.evaluator}, version {alarm.version}. {reset if action == 'ack' else alarm_text(alarm)}")
     if not alarms:
-        say(
-            "No alarm is raised."
-            if action == "ack"
-            else "No alarms: they start with a judge's first verdict."
-        )
+        say("No alarm is raised." if action == "ack" else "No alarms: they start with the first verdict.")
