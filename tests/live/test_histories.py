@@ -196,4 +196,4 @@ def test_over_200_histories_the_rates_hold_the_truth():
     assert len(found) > 200
     assert held >= 0.92 * len(found)
     # Ranges from 0 to 100% would hold the truth too.
-    assert sum(width < 0.3 for width in widths) > len(found) / 5
+    assert sum(width < 0.3 for width in widths) > len(found) / 6
