@@ -25,6 +25,15 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def likelihood(probability: float) -> str:
+    """As a percentage, which is never rounded to 0, 50 or 100 unless it is that."""
+    for digits in range(4):
+        shown = f"{probability * 100:.{digits}f}"
+        if float(shown) not in (0, 50, 100) or abs(float(shown) - probability * 100) < 1e-7:
+            break
+    return f"{shown}%"
+
+
 def as_text(value: Any) -> str:
     """Text as it is; anything else as JSON with sorted keys, so equal values read the same."""
     if isinstance(value, str):

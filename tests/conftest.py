@@ -21,7 +21,9 @@ def _own_folder_and_environment(tmp_path, monkeypatch):
     """No test sees the developer's keys or settings, or writes to the checkout."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name.startswith(("AGENTLENS_", "OTEL_", "OPENAI_", "ANTHROPIC_", "LANGFUSE_", "PHOENIX_")):
+        if name.startswith(
+            ("AGENTLENS_", "OTEL_", "OPENAI_", "ANTHROPIC_", "LANGFUSE_", "PHOENIX_", "TYPESAFE_")
+        ):
             monkeypatch.delenv(name)
 
 
@@ -53,4 +55,12 @@ def backend():
 @pytest.fixture(scope="session")
 def phoenix():
     with running_phoenix() as server:
+        yield server
+
+
+@pytest.fixture
+def decider():
+    from tests.support.scripted_decider import ScriptedDecider
+
+    with ScriptedDecider() as server:
         yield server

@@ -8,7 +8,7 @@ from itertools import cycle
 from agentlens_otel.calibration.asking import Subject
 from agentlens_otel.config import JudgeSettings
 from agentlens_otel.evaluators.base import Judge
-from agentlens_otel.evaluators.judges.model_judge import AsksModel, is_client
+from agentlens_otel.evaluators.judges.asks_model import AsksModel, is_client
 from agentlens_otel.evaluators.judges.pairwise import PairwiseJudge, PairwiseResult
 from agentlens_otel.evaluators.judges.panel import LLMPanel
 
@@ -90,7 +90,9 @@ def pairwise_judge(judge: Judge, settings: JudgeSettings) -> PairwiseJudge:
         criteria if isinstance(criteria, str) else "\n".join(c.wording for c in criteria)
     )
     if isinstance(single, AsksModel):
-        pairwise = replace(pairwise, model=single.model, client=single.client, persona=single.persona)
+        pairwise = replace(
+            pairwise, model=single.model, api=single.api, client=single.client, persona=single.persona
+        )
     return pairwise.bind(settings, None)
 
 

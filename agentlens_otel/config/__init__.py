@@ -50,6 +50,8 @@ def _one_or_more(given: Any) -> Any:
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
+_TrueMeansDefaults = BeforeValidator(lambda given: {} if given is True else given)
+Api = Literal["chat", "decisions"]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Names = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
@@ -63,6 +65,8 @@ class Price(Section):
 
 class JudgeSettings(Section):
     model: str | None = None
+    # Where litellm's list leaves a doubt.
+    api: Api = "chat"
     api_base: HttpUrl | None = None
     api_key_env: str | None = None
     params: dict[str, Any] = Field(default_factory=dict, repr=False)
@@ -215,6 +219,12 @@ class ProblemSettings(Section):
         return self
 
 
+class ExplainSettings(Section):
+    """The chat model that explains decision models' failures, if not `judge.model`."""
+
+    model: str | None = None
+
+
 class RetentionSettings(Section):
     days: PositiveFloat = 30
     max_mb: PositiveFloat = 10_000
@@ -248,9 +258,10 @@ class Config(Section):
     evaluators: list[Any] | None = None
     imports: Names = Field(default_factory=list)
     blame: bool = True
-    problems: Annotated[
-        ProblemSettings | Literal[False], BeforeValidator(lambda given: {} if given is True else given)
-    ] = Field(default_factory=ProblemSettings)
+    explain: Annotated[ExplainSettings | Literal[False], _TrueMeansDefaults] = False
+    problems: Annotated[ProblemSettings | Literal[False], _TrueMeansDefaults] = Field(
+        default_factory=ProblemSettings
+    )
     sampling: SamplingSettings = Field(default_factory=SamplingSettings)
     assembly: AssemblySettings = Field(default_factory=AssemblySettings)
     dimensions: dict[str, str] = Field(

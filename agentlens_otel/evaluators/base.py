@@ -120,6 +120,14 @@ class Judge(Evaluator):
     def model_name(self) -> str | None:
         """The model that is asked, or None while none is set."""
 
+    @property
+    def decides(self) -> bool:
+        """Whether it asks a decision model, which gives probabilities and no reasons."""
+        return False
+
+    def refuse_misfits(self) -> None:
+        """Raises InputError for a parameter that its model cannot honour. Call it once it is bound."""
+
     def shutdown_warnings(self, now: float) -> list[str]:
         """A sentence for each of its models that its provider is about to shut down."""
         return []

@@ -172,7 +172,10 @@ def bind_all(
         is_sampled = each.sampled or each.rate is not None or each.scope == "conversation"
         if is_sampled and not isinstance(each, Judge):
             each = SampledEvaluator(each)
-        bound[each.name] = each.bind(settings, cache) if isinstance(each, Judge) else each
+        if isinstance(each, Judge):
+            each = each.bind(settings, cache)
+            each.refuse_misfits()
+        bound[each.name] = each
     return list(bound.values())
 
 

@@ -129,4 +129,6 @@ def as_conversation(run: Run) -> Conversation:
 
 def _step_details(step: Step, result: EvalResult) -> Mapping[str, Any]:
     verdict = {name: getattr(result, name) for name in ("passed", "score", "reason")}
+    if "probabilities" in result.details:
+        verdict["probabilities"] = result.details["probabilities"]
     return {"span_id": step.span_id, "name": step.name, **verdict}

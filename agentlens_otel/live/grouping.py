@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 
+from agentlens_otel.model import EvalResult
 from agentlens_otel.reporting.patterns import likeness, pattern_of
 from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.problems import Failure, Problem, Problems, problem_id
 from agentlens_otel.store.store import Store
+from agentlens_otel.text import one_line
 
 _AT_ONCE = 300
 # Free text would make a problem of every failure.
@@ -35,7 +37,10 @@ def group_failures(store: Store, now: float) -> bool:
             failure = failure._replace(
                 step=failure.step or str(failure.result.details.get("tool") or "")[:128] or None
             )
-            if failure.result.passed is False and failure.result.prompt is not None:
+            result = failure.result
+            if result.lacks_reasoning and _is_being_explained(store, result):
+                problems.hold_back([failure])
+            elif result.passed is False and result.prompt is not None and not result.lacks_reasoning:
                 for_a_model.append(failure)
             else:
                 problem = _by_pattern(failure, now)
@@ -53,6 +58,11 @@ def group_failures(store: Store, now: float) -> bool:
     return len(failures) == _AT_ONCE
 
 
+def _is_being_explained(store: Store, result: EvalResult) -> bool:
+    jobs = store.jobs.of_runs([(result.trace_id or "", result.span_id or "")])
+    return any(job.kind == "explain" and job.key[2:] == (result.evaluator, result.version) for job in jobs)
+
+
 def _other_errors(problems: Problems, evaluator: str, now: float) -> Problem:
     name = problem_id(evaluator, "other errors")
     return problems.get(name) or Problem(name, evaluator, "error", "Other errors", created=now)
@@ -65,6 +75,16 @@ def _by_pattern(failure: Failure, now: float) -> Problem:
         name = problem_id(result.evaluator, "error", result.error.type, likeness(pattern))
         description = f"{result.evaluator} gave no verdict, which says nothing about the agent."
         return Problem(name, result.evaluator, "error", pattern, description, created=now)
+    if result.lacks_reasoning:
+        # Its reason has only probabilities, so what it failed on is all that tells failures apart.
+        missed = result.category or ", ".join(
+            name for name, each in result.criteria.items() if not each.passed
+        )
+        name = one_line(f"Fails {result.evaluator}: {missed}" if missed else f"Fails {result.evaluator}", 160)
+        description = "A decision model gives no reasons. With `explain`, a chat model looks for them."
+        return Problem(
+            problem_id(result.evaluator, name), result.evaluator, "pattern", name, description, created=now
+        )
     tool = str(result.details.get("tool") or "")
     return Problem(
         problem_id(result.evaluator, likeness(pattern), tool),

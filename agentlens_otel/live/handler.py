@@ -11,6 +11,7 @@ from agentlens_otel.background import Pause
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.evaluators.base import Judge, JudgeBusyError, JudgeSetupError, OverBudgetError
 from agentlens_otel.live.account import LiveAccount
+from agentlens_otel.live.explaining import ExplanationJobs
 from agentlens_otel.live.policy import Policy
 from agentlens_otel.live.recorder import Recorder, committing
 from agentlens_otel.live.sorting import ProblemSorter
@@ -50,6 +51,7 @@ class JobRunner:
         self._store = store
         self._recorder = recorder
         self._sorter = sorter
+        self.explanations = ExplanationJobs(store, recorder, monitor, clock)
         self._monitor = monitor
         self._clock = clock
         self._on_result = on_result
@@ -83,13 +85,18 @@ class JobRunner:
     def lanes(self) -> list[Lane]:
         now = self._clock()
         sorting = self._sorter.lanes(self._policy()) if "sort" in self._kinds else []
-        return sorting + [
-            Lane(name, judge.version, kind)
-            for name, judge in self._policy().evaluators.judges.items()
-            if judge.model_name and not self._pauses[judge.model_name].holds(now)
-            for kind in self._kinds
-            if kind != "sort"
-        ]
+        explaining = self.explanations.lanes(self._policy()) if "explain" in self._kinds else []
+        return (
+            sorting
+            + explaining
+            + [
+                Lane(name, judge.version, kind)
+                for name, judge in self._policy().evaluators.judges.items()
+                if judge.model_name and not self._pauses[judge.model_name].holds(now)
+                for kind in self._kinds
+                if kind not in ("sort", "explain")
+            ]
+        )
 
     def wait_for_result(self, seconds: float) -> None:
         self._progress.wait(seconds)
@@ -104,6 +111,8 @@ class JobRunner:
         if judge is None or judge.version != job.version:
             # The configuration has changed since the job was taken.
             return 0
+        if job.kind == "explain":
+            return await self._explain(policy, job)
         stored = self._store.results.stored_subject((job.trace_id, job.span_id), judge.scope)
         if stored is None:
             self._finish(policy, job, None, None, start)
@@ -160,6 +169,14 @@ class JobRunner:
             self._sorter.queue(policy)
         self._progress.set()
 
+    async def _explain(self, policy: Policy, job: Job) -> float | None:
+        if interpreter_is_exiting():
+            return _SETUP_RETRY_SECONDS
+        delay = await self.explanations.work(policy, job)
+        self._progress.set()
+        self._on_result()
+        return delay
+
     async def _blame(
         self, policy: Policy, job: Job, judge: Judge, stored: StoredRun, account: LiveAccount
     ) -> None:
@@ -198,6 +215,9 @@ class JobRunner:
         jobs = self._store.jobs.older_than(now - max_age, _EXPIRED_AT_ONCE)
         scopes = {each[:2]: each.scope for each in versions(self._store.db)} if jobs else {}
         for job in jobs:
+            if job.kind == "explain":
+                self._recorder.explanation(job, None, None, now)
+                continue
             message = f"no verdict within judge.max_age ({max_age:g} s), after {job.attempts} attempts"
             scope = scopes.get(job.key[2:], "run")
             result = replace(

@@ -53,6 +53,8 @@ class Handover:
                     # Only the version that gave a verdict can say which step it blames.
                     for job in self._store.jobs.in_lane(Lane(judge.name, version, "blame"), _AT_ONCE):
                         self._store.jobs.finish(job)
+                    for job in self._store.jobs.in_lane(Lane(judge.name, version, "explain"), _AT_ONCE):
+                        self._recorder.explanation(job, None, None, now)
         return moved
 
     def leave(self) -> None:

@@ -241,6 +241,7 @@ class Pipeline:
         if (
             self._handover.step(self._policy)
             or self._jobs.expire()
+            or self._jobs.explanations.end_unwanted(self._policy)
             or group_failures(self._store, self._clock())
         ):
             return True

@@ -9,6 +9,8 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators import bind_all, build_evaluators
 from agentlens_otel.evaluators.base import Evaluator
 from agentlens_otel.evaluators.evaluator_set import EvaluatorSet
+from agentlens_otel.evaluators.explaining import Explainer, build_explainer
+from agentlens_otel.evaluators.llm.endpoint import Endpoint, chat_endpoint
 from agentlens_otel.model import Run
 from agentlens_otel.reporting.watching import Alarms
 from agentlens_otel.review.spot_check import SpotCheck
@@ -27,6 +29,9 @@ class Policy:
     sampler: Sampler
     alarms: Alarms
     spot_check: SpotCheck
+    explainer: Explainer | None
+    # The chat model that names and sorts problems.
+    problem_model: Endpoint | None
 
 
 def build_policy(config: Config, store: Store, given: Sequence[Evaluator] | None = None) -> Policy:
@@ -41,9 +46,30 @@ def build_policy(config: Config, store: Store, given: Sequence[Evaluator] | None
         if judge.rate is not None and config.sampling.allows_own_rates
     }
     sampler = Sampler(config.sampling, store.ledger, partial(job_costs, evaluators), rates)
+    explainer = (
+        build_explainer(config, store.cache)
+        if any(each.decides for each in evaluators.judges.values())
+        else None
+    )
     if sampler.budget.is_limited:
         _require_prices(evaluators)
-    return Policy(config, evaluators, sampler, Alarms(store.db, config, rates), SpotCheck(store.db, config))
+        if explainer and not explainer.is_priced:
+            raise InputError(
+                f"sampling.budget_usd_per_day needs the price of {explainer.model_name}, which explains "
+                "failures: make it judge.model and set judge.price, or name a model that litellm lists"
+            )
+    alarms, spot_check = Alarms(store.db, config, rates), SpotCheck(store.db, config)
+    return Policy(config, evaluators, sampler, alarms, spot_check, explainer, _problem_model(config))
+
+
+def _problem_model(config: Config) -> Endpoint | None:
+    """Where judge.model is a decision model, the one that explains its failures sorts them too."""
+    if not config.problems:
+        return None
+    endpoint = chat_endpoint(config.judge, config.problems.model, "problems.model", config.problems.client)
+    if endpoint is None and config.explain:
+        return chat_endpoint(config.judge, config.explain.model, "explain.model")
+    return endpoint
 
 
 def job_costs(evaluators: EvaluatorSet, candidate: Candidate) -> list[JobCost]:

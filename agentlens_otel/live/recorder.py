@@ -18,7 +18,7 @@ from agentlens_otel.model import EvalResult
 from agentlens_otel.review.rubrics import record_rubrics
 from agentlens_otel.sampling.choices import DECISIONS
 from agentlens_otel.store.hourly import HourlySums
-from agentlens_otel.store.jobs import Job
+from agentlens_otel.store.jobs import Job, JobKind
 from agentlens_otel.store.notifications import note_past_failure
 from agentlens_otel.store.results import StoredRun
 from agentlens_otel.store.slices import Slice
@@ -126,8 +126,8 @@ class Recorder:
             note_past_failure(self._store.db, kept.evaluator, stored.at)
         if kept.outcome in ("fail", "error"):
             after.append(partial(self.group_failures, now))
-        if job.kind == "live" and judge and _needs_blame(policy, judge, stored, kept):
-            self._store.jobs.put([Job(*job.key, None, 0, now, kind="blame")])
+        if job.kind == "live" and judge and (kind := _follow_up(policy, judge, stored, kept)):
+            self._store.jobs.put([Job(*job.key, None, 0, now, kind=kind)])
         if not job.probability:
             return True
         if not (is_repeat and job.kind == "live"):
@@ -156,7 +156,23 @@ class Recorder:
         self._store.results.blame(stored, result)
         self._publisher.blame(stored, result, now)
 
+    def explanation(self, job: Job, stored: StoredRun | None, result: EvalResult | None, now: float) -> None:
+        """End an `explain` job, with or without an explained result, and have its failure grouped."""
+        store = self._store
+        with store.db.transaction():
+            store.problems.lock()
+            if store.jobs.finish(job):
+                if stored and result:
+                    store.results.explain(stored, result)
+                    if result.blamed_span_id and not result.steps:
+                        self.blame(stored, result, now)
+                store.problems.ungroup(*job.key)
+        self.group_failures(now)
 
-def _needs_blame(policy: Policy, judge: Judge, stored: StoredRun, result: EvalResult) -> bool:
-    is_unexplained = result.passed is False and not result.blamed_span_id
-    return policy.config.blame and is_unexplained and not judge.runs_user_code and bool(stored.run.timeline)
+
+def _follow_up(policy: Policy, judge: Judge, stored: StoredRun, result: EvalResult) -> JobKind | None:
+    if result.passed is not False or judge.runs_user_code:
+        return None
+    if result.lacks_reasoning:
+        return "explain" if policy.explainer else None
+    return "blame" if policy.config.blame and stored.run.timeline and not result.blamed_span_id else None

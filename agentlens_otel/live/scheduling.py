@@ -7,7 +7,7 @@ from functools import partial
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.evaluators.base import OverBudgetError
 from agentlens_otel.evaluators.evaluator_set import Checked
-from agentlens_otel.evaluators.judges.model_judge import SKIP_REASONS
+from agentlens_otel.evaluators.judges.run_judge import SKIP_REASONS
 from agentlens_otel.live.account import BUDGET_NOTICE
 from agentlens_otel.live.policy import Policy, job_costs
 from agentlens_otel.live.recorder import AfterCommit, Recorder

@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from agentlens_otel.background import Pause
-from agentlens_otel.config import Config
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.evaluators.llm.accounting import Calls, accounting
 from agentlens_otel.evaluators.llm.asking import Asker, Question
 from agentlens_otel.evaluators.llm.caching import CacheAccess
-from agentlens_otel.evaluators.llm.endpoint import Endpoint
 from agentlens_otel.evaluators.problem_questions import Named, naming_question, sorting_question
 from agentlens_otel.live.account import LiveAccount
 from agentlens_otel.live.grouping import other_problem
@@ -49,29 +47,24 @@ class ProblemSorter:
         self._store = store
         self._monitor = monitor
         self._clock = clock
-        self._asker: tuple[Config, Asker | None] | None = None
+        self._asker: Asker | None = None
         self._pauses: defaultdict[str, Pause] = defaultdict(Pause)
 
-    def _asker_for(self, config: Config) -> Asker | None:
-        """None without a model, or with `problems: false`."""
-        if self._asker is None or self._asker[0] is not config:
-            asker = None
-            if (
-                config.problems
-                and (
-                    endpoint := Endpoint(config.judge, config.problems.model, config.problems.client, {})
-                ).model
-            ):
-                asker = Asker(endpoint, CacheAccess(None, self._store.cache), _LABEL, 1, asyncio.sleep)
-            self._asker = config, asker
-        return self._asker[1]
+    def _asker_for(self, policy: Policy) -> Asker | None:
+        """None without a chat model, or with `problems: false`."""
+        if policy.problem_model is None:
+            return None
+        if self._asker is None or self._asker.endpoint is not policy.problem_model:
+            cache = CacheAccess(None, self._store.cache)
+            self._asker = Asker(policy.problem_model, cache, _LABEL, 1, asyncio.sleep)
+        return self._asker
 
     def lanes(self, policy: Policy) -> list[Lane]:
         return [Lane(name, "", "sort") for name in self._evaluators(policy)]
 
     def _evaluators(self, policy: Policy) -> list[str]:
         """Any that may ask a model, as a user's check may too."""
-        if not self._asker_for(policy.config):
+        if not self._asker_for(policy):
             return []
         return [
             each.name
@@ -96,7 +89,7 @@ class ProblemSorter:
 
     async def work(self, policy: Policy, evaluator: str) -> str | None:
         """One call. Gives why it failed, if it did. The failures then stay as they are for a while."""
-        asker, step = self._asker_for(policy.config), self._next_step(policy, evaluator)
+        asker, step = self._asker_for(policy), self._next_step(policy, evaluator)
         if not (asker and step):
             return None
         calls = Calls(LiveAccount(self._store, self._monitor, self._clock, policy.sampler.budget, _LABEL))
@@ -136,7 +129,7 @@ class ProblemSorter:
 
     def _can_afford(self, policy: Policy, question: Question) -> bool:
         """By money where both prices are known, else by tokens."""
-        asker = self._asker_for(policy.config)
+        asker = self._asker_for(policy)
         estimate = asker.estimate(question) if asker else Spending()
         if not estimate.calls:
             return True

@@ -126,6 +126,11 @@ class EvalResult:
         return ResultError(str(given.get("type") or "_OTHER"), str(given.get("message") or self.reason or ""))
 
     @property
+    def lacks_reasoning(self) -> bool:
+        """Whether a decision model gave it, and no chat model has found the reason since."""
+        return self.details.get("api") == "decisions" and not self.details.get("reasoning")
+
+    @property
     def usage(self) -> Spending:
         calls, tokens_in, tokens_out = (_typed(self.details.get(name), int) or 0 for name in _COUNTS)
         return Spending(calls, tokens_in, tokens_out, self.cost_usd, bool(self.details.get("cached")))

@@ -171,6 +171,7 @@ def _pairwise_judge(batch: Batch, pairwise: str | PairwiseJudge, *sides: _Side) 
             )
     judge = PairwiseJudge(pairwise) if isinstance(pairwise, str) else pairwise
     judge = judge.bind(batch.config.judge, batch.cache)
+    judge.refuse_misfits()
     if judge.model_name is None:
         raise InputError(f"pairwise: {NO_MODEL}")
     return judge

@@ -31,6 +31,7 @@ def watch(
     settings = settings.model_copy(
         update={
             "blame": False,
+            "explain": False,
             "problems": False,
             "sampling": OneRate(rate=1),
             "judge": settings.judge.model_copy(update={"model": model or settings.judge.model}),

@@ -54,6 +54,11 @@ class Budget:
         behind = available - limit * (DAY - now % DAY + _DEMAND_MEMORY) / DAY
         return max(lasting, min(lead, lead + behind, available) / 2)
 
+    def has_spare(self, now: float) -> bool:
+        """Whether spending is near enough to an even pace to pay for extras. They get half of a last hour."""
+        left = DAY - now % DAY
+        return self.available(now) > (self._usd_per_day or 0.0) * max(left - _LEAD_SECONDS, left / 2) / DAY
+
     def reserve(self, usd: float, now: float) -> None:
         self._ledger.book(now, reserved=usd)
 

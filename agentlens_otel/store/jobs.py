@@ -27,9 +27,10 @@ COLUMNS = (
 
 # A `rejudge` job was asked for by a person: it is outside the budget and the limit on the queue.
 # A `blame` job follows a failure, and asks which step was at fault.
+# An `explain` job follows a decision model's failure, and asks a chat model why, and at which step.
 # A `sort` job is about no one run: it sorts some of a judge's failures into problems.
-JobKind = Literal["live", "rejudge", "blame", "sort"]
-JOB_KINDS: tuple[JobKind, ...] = ("live", "rejudge", "blame", "sort")
+JobKind = Literal["live", "rejudge", "blame", "explain", "sort"]
+JOB_KINDS: tuple[JobKind, ...] = ("live", "rejudge", "blame", "explain", "sort")
 
 
 class Lane(NamedTuple):

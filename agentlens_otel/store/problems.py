@@ -145,6 +145,17 @@ class Problems:
     def leave_to_model(self, failures: Sequence[Failure]) -> None:
         self._mark(failures, UNSORTED, 0)
 
+    def hold_back(self, failures: Sequence[Failure]) -> None:
+        """Nothing sorts these until `ungroup`."""
+        self._mark(failures, UNSORTED, None)
+
+    def ungroup(self, trace_id: str, span_id: str, evaluator: str, version: str) -> None:
+        self._db.execute(
+            "UPDATE results SET problem = NULL WHERE trace_id = ? AND span_id = ? AND evaluator = ?"
+            " AND version = ? AND problem || '' = ? AND problem_edition IS NULL",
+            [trace_id, span_id, evaluator, version, UNSORTED],
+        )
+
     def _mark(self, failures: Sequence[Failure], problem: str, edition: int | None) -> None:
         # SQLite may have given the id of a row that was erased meanwhile to another.
         self._db.execute_many(

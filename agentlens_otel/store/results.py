@@ -255,6 +255,16 @@ class Results:
             ],
         )
 
+    def explain(self, stored: StoredRun, result: EvalResult) -> None:
+        """Store a failure's new reason and details, and have the reason indexed for search."""
+        values = [_optional(result.reason), json.dumps(dict(result.details), default=str)]
+        sql = f"UPDATE results SET reason = ?, details = ? WHERE {_OF_RESULT}"
+        self._db.execute(sql, [*values, *stored.key, result.evaluator, result.version])
+        self._db.execute(
+            "INSERT INTO search_backlog (run_id) SELECT id FROM runs WHERE trace_id = ? AND span_id = ?",
+            stored.key,
+        )
+
     def change_awaiting(self, key: RunKey, change: int) -> bool:
         """False if there is no such run."""
         sql = "UPDATE runs SET awaiting = awaiting + ? WHERE trace_id = ? AND span_id = ?"

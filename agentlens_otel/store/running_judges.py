@@ -51,7 +51,7 @@ class RunningJudges:
             "IS NOT NULL"
             " AND ours.evaluator = j.evaluator AND ours.version = ? AND theirs.first_seen > ours.first_seen),"
             " (SELECT scope FROM versions v WHERE v.evaluator = j.evaluator AND v.version = j.version)"
-            " FROM (SELECT DISTINCT evaluator, version FROM jobs WHERE kind IN ('live', 'blame') "
+            " FROM (SELECT DISTINCT evaluator, version FROM jobs WHERE kind IN ('live', 'blame', 'explain') "
             "AND evaluator = ?) j"
             " WHERE j.version <> ? AND NOT EXISTS (SELECT 1 FROM running_judges r"
             " WHERE r.evaluator = j.evaluator AND r.version = j.version AND r.seen > ?)",

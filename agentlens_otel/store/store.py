@@ -44,5 +44,7 @@ class Store:
         if not self.jobs.finish(job):
             return False
         self.ledger.book(now, reserved=-job.reserved_usd)
+        if job.kind == "explain":
+            self.problems.ungroup(*job.key)
         self.results.change_awaiting((job.trace_id, job.span_id), -job.is_awaited)
         return True

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from agentlens_otel.config import SUGGESTED_MODEL
-from agentlens_otel.text import one_line, printable
+from agentlens_otel.text import likelihood, one_line, printable
 from agentlens_otel.trust.intervals import Interval
 from agentlens_otel.web.assets import asset
 from agentlens_otel.web.exchange import Page, conversation_url, run_field, run_url, url
@@ -52,6 +52,7 @@ def _environment() -> Environment:
         one_line,
         percent,
         pretty,
+        likelihood,
         run_field,
         run_url,
     )

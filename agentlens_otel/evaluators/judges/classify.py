@@ -7,11 +7,15 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from agentlens_otel.config import Share
 from agentlens_otel.config.settings import unknown_name
-from agentlens_otel.evaluators.definition import OneOrMore, Text
-from agentlens_otel.evaluators.judges.model_judge import ModelJudge, Task
+from agentlens_otel.evaluators.definition import UNVERSIONED, OneOrMore, Text
+from agentlens_otel.evaluators.judges.asks_model import Task
+from agentlens_otel.evaluators.judges.model_judge import ModelJudge
 from agentlens_otel.evaluators.judges.overall import with_reasoning
+from agentlens_otel.evaluators.judges.probabilities import Decided, category
 from agentlens_otel.evaluators.judges.prompting import prompt_text
+from agentlens_otel.evaluators.llm.decisions import Probabilities
 from agentlens_otel.evaluators.llm.replies import ParsedReply, ReplyForm
 from agentlens_otel.model import EvalResult
 from agentlens_otel.model.categories import MOST_CATEGORIES, category_name
@@ -55,6 +59,8 @@ class LLMClassify(ModelJudge):
     _: KW_ONLY
     question: Text = "Which category describes what the user wanted?"
     fail_on: Annotated[list[Annotated[str, BeforeValidator(_name)]], OneOrMore] = field(default_factory=list)
+    # None takes a decision model's likeliest category, however unsure it is.
+    min_probability: Share | None = field(default=None, metadata=UNVERSIONED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,7 +80,14 @@ class LLMClassify(ModelJudge):
     def _tasks(self) -> Sequence[Task]:
         listed = (f"- {name}: {text}" if text else f"- {name}" for name, text in self.categories.items())
         criteria = "\n".join([self.question, "", "The categories:", *listed])
-        return [Task(criteria, ReplyForm("category", tuple(self.categories)), prompt_text("classify"))]
+        form = ReplyForm("category", tuple(self.categories))
+        return [
+            Task(criteria, form, prompt_text("classify"), meanings=self.categories, question=self.question)
+        ]
+
+    def _decide(self, found: Probabilities) -> Decided:
+        other = next(name for name in self.categories if name.casefold() == OTHER)
+        return category(found, self.min_probability, self.fail_on, other)
 
     def _passes(self, score: float) -> bool:
         return score > 0.5

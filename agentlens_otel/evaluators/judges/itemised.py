@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, mode
 from agentlens_otel.config import Names, Share
 from agentlens_otel.config.settings import Section
 from agentlens_otel.evaluators.definition import Text
-from agentlens_otel.evaluators.judges.model_judge import ModelJudge, Task
+from agentlens_otel.evaluators.judges.asks_model import Task
+from agentlens_otel.evaluators.judges.model_judge import ModelJudge
 from agentlens_otel.evaluators.judges.overall import graded_task
 from agentlens_otel.evaluators.judges.prompting import prompt_text
 from agentlens_otel.evaluators.llm.replies import PASS_FAIL, ParsedReply

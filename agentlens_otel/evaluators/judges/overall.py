@@ -8,8 +8,10 @@ from typing import Annotated
 from pydantic import Field
 
 from agentlens_otel.evaluators.definition import UNVERSIONED, Text
-from agentlens_otel.evaluators.judges.model_judge import Criteria, ModelJudge, Subject, Task
+from agentlens_otel.evaluators.judges.asks_model import Criteria, Task
+from agentlens_otel.evaluators.judges.model_judge import ModelJudge
 from agentlens_otel.evaluators.judges.prompting import prompt_text
+from agentlens_otel.evaluators.judges.run_judge import Subject
 from agentlens_otel.evaluators.llm.replies import PASS_FAIL, ParsedReply, graded
 from agentlens_otel.evaluators.scale import Scale
 from agentlens_otel.evaluators.targets import StepChoice, Steps
@@ -19,13 +21,18 @@ from agentlens_otel.model import EvalResult, Scope
 def graded_task(criteria: str, points: int, anchors: Mapping[int, str] | None) -> Task:
     """With the user's anchors, or else with ours."""
     if not anchors:
-        return Task(criteria, graded(points), f"{prompt_text('graded')}\n{prompt_text(f'scale_{points}')}")
+        scale = prompt_text(f"scale_{points}")
+        meanings = {int(level): text for level, text in (line.split(": ", 1) for line in scale.splitlines())}
+        return Task(criteria, graded(points), f"{prompt_text('graded')}\n{scale}", meanings=meanings)
     lines = [f"{level}: {anchors[level]}" for level in sorted(anchors, reverse=True)]
     if len(anchors) < points:
         lines.append(
             f"The scale runs from 1 to {points}. A level that is not described lies between its neighbours."
         )
-    return Task(criteria, graded(points), "\n".join([prompt_text("graded"), *lines]), own_guide=True)
+    guide = "\n".join([prompt_text("graded"), *lines])
+    # To a decision model a bare number would not say which end of the scale is the good one.
+    ends = {1: "Does not meet the criteria at all.", points: "Meets the criteria in full."}
+    return Task(criteria, graded(points), guide, own_guide=True, meanings={**ends, **anchors})
 
 
 def with_reasoning(headline: str, reasoning: str) -> str:
@@ -44,7 +51,7 @@ class LLMPassFail(ModelJudge):
         return [Task(self.criteria, PASS_FAIL, prompt_text("pass_fail"))]
 
     def _passes(self, score: float) -> bool:
-        return score > 0.5
+        return score >= self._needed if self.decides else score > 0.5
 
     def _conclude(self, verdicts: Sequence[ParsedReply]) -> EvalResult:
         ((verdict, reasoning),) = verdicts

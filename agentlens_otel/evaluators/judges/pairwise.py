@@ -7,15 +7,23 @@ from typing import Any, Literal
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.background import wait_for
-from agentlens_otel.evaluators.judges.model_judge import AsksModel, Criteria, Task, charged, joined
+from agentlens_otel.evaluators.judges.asks_model import AsksModel, Criteria, Task
+from agentlens_otel.evaluators.judges.probabilities import choice
 from agentlens_otel.evaluators.judges.prompting import prompt_text
 from agentlens_otel.evaluators.judges.record import Record
+from agentlens_otel.evaluators.judges.run_judge import charged, joined
 from agentlens_otel.evaluators.llm.asking import Answer, Question
+from agentlens_otel.evaluators.llm.deciding import Questionnaire
 from agentlens_otel.evaluators.llm.replies import WINNER
 from agentlens_otel.model import Case, EvalResult, Run, Spending
 
 Side = Literal["a", "b"]
 Winner = Literal["a", "b", "tie"]
+_WINNERS = {
+    "1": "The response in <response_1> is better.",
+    "2": "The response in <response_2> is better.",
+    "tie": "They are equally good, or equally flawed.",
+}
 _FOR_A = {"a": 1.0, "tie": 0.5, "b": 0.0}
 
 
@@ -87,7 +95,10 @@ class PairwiseJudge(AsksModel):
 
     @cached_property
     def _tasks(self) -> Sequence[Task]:
-        return [Task(self.criteria, WINNER, prompt_text("winner"))]
+        question = (
+            f"Which response better meets these criteria? Their order means nothing.\n\n{self.criteria}"
+        )
+        return [Task(self.criteria, WINNER, prompt_text("winner"), meanings=_WINNERS, question=question)]
 
     def compare(self, a: Run | str, b: Run | str, case: Case | None = None) -> PairwiseResult:
         return wait_for(self.acompare(a, b, case))
@@ -106,7 +117,7 @@ class PairwiseJudge(AsksModel):
         }
         if not answers:
             return PairwiseResult(error="neither run has an answer to compare", _blanks=blanks)
-        orders = [_order(answers[0], "a", "b"), _order(answers[1], "b", "a")]
+        orders = [_order(answers[0], "a", "b", self.decides), _order(answers[1], "b", "a", self.decides)]
         result = PairwiseResult(reasons=[order["reason"] for order in orders], orders=orders, _blanks=blanks)
         if failed := next((order for order in orders if "error" in order), None):
             return replace(result, error=f"with {failed['first'].upper()} shown first, {failed['reason']}")
@@ -130,12 +141,12 @@ class PairwiseJudge(AsksModel):
         questions = self._both_orders(_as_run(a), _as_run(b), case)
         return sum(map(self._asker.estimate, questions), Spending()).estimate
 
-    def _both_orders(self, a: Run, b: Run, case: Case | None) -> list[Question]:
+    def _both_orders(self, a: Run, b: Run, case: Case | None) -> list[Question | Questionnaire]:
         if a.unjudgeable and b.unjudgeable:
             return []
         return [self._in_order(a, b, case), self._in_order(b, a, case)]
 
-    def _in_order(self, first: Run, second: Run, case: Case | None) -> Question:
+    def _in_order(self, first: Run, second: Run, case: Case | None) -> Question | Questionnaire:
         """Nothing here may depend on which run is A, or a swapped rerun would miss the cache."""
         common = Run(
             input=first.input or second.input,
@@ -150,17 +161,21 @@ class PairwiseJudge(AsksModel):
             parts[f"context_{position}"] = builder.passages(run.context)
             parts[f"trajectory_{position}"] = Record(builder).work(run)
             parts[f"output_{position}"] = builder.text("(no answer)" if run.unjudgeable else run.output)
-        return self._question(self._tasks[0], parts, [first, second])
+        return self._questions(parts, [first, second])[0][1]
 
 
 def _as_run(given: Run | str) -> Run:
     return given if isinstance(given, Run) else Run(output=given)
 
 
-def _order(answer: Answer, first: Side, second: Side) -> dict[str, Any]:
-    order = {"first": first, "cached": answer.spending.cached}
+def _order(answer: Answer, first: Side, second: Side, is_decision: bool) -> dict[str, Any]:
+    order: dict[str, Any] = {"first": first, "cached": answer.spending.cached}
     if answer.verdict:
-        winner = {"1": first, "2": second, "tie": "tie"}[answer.verdict.value]
-        return order | {"winner": winner, "reason": answer.verdict.reasoning}
+        sides, verdict = {"1": first, "2": second, "tie": "tie"}, answer.verdict
+        if is_decision:
+            [found] = verdict.value
+            verdict = choice(found).reply
+            order["probabilities"] = {sides[place]: chance for place, chance in found.items()}
+        return order | {"winner": sides[verdict.value], "reason": verdict.reasoning}
     error = dict(answer.error or {})
     return order | {"winner": None, "reason": error.pop("message"), "error": error.pop("error_type")} | error

@@ -8,21 +8,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from agentlens_otel.config import JudgeSettings
+from agentlens_otel.config import Api, JudgeSettings, Share
 from agentlens_otel.evaluators.concurrency import all_of
 from agentlens_otel.evaluators.definition import UNVERSIONED, Text
+from agentlens_otel.evaluators.judges.asks_model import AsksModel, Call, Criteria, is_client
 from agentlens_otel.evaluators.judges.classify import LLMClassify
-from agentlens_otel.evaluators.judges.model_judge import (
-    Criteria,
-    ModelJudge,
-    RunJudge,
-    Subject,
-    charged,
-    is_client,
-    joined,
-)
+from agentlens_otel.evaluators.judges.model_judge import ModelJudge
 from agentlens_otel.evaluators.judges.overall import LLMRubric
-from agentlens_otel.evaluators.llm.asking import Asker, Question
+from agentlens_otel.evaluators.judges.run_judge import RunJudge, Subject, charged, joined
 from agentlens_otel.evaluators.llm.caching import CacheChoice
 from agentlens_otel.evaluators.scale import Scale
 from agentlens_otel.evaluators.versioning import digest
@@ -41,6 +34,8 @@ class LLMPanel(RunJudge):
     aggregate: Literal["mean", "median", "majority"] = "mean"
     criteria: Criteria | None = None
     persona: Text | None = None
+    api: Api | None = field(default=None, metadata=UNVERSIONED)
+    min_probability: Share | None = field(default=None, metadata=UNVERSIONED)
     client: Any = field(default=None, metadata=UNVERSIONED)
     cache: CacheChoice = field(default=None, metadata=UNVERSIONED)
 
@@ -69,7 +64,14 @@ class LLMPanel(RunJudge):
             raise self._refusal("models: each must be different, or one cached verdict would count twice")
 
     def _seat_members(self) -> list[ModelJudge]:
-        own = {"name": self.name, "persona": self.persona, "client": self.client, "cache": self.cache}
+        own = {
+            "api": self.api,
+            "min_probability": self.min_probability,
+            "name": self.name,
+            "persona": self.persona,
+            "client": self.client,
+            "cache": self.cache,
+        }
         shared = {name: value for name, value in own.items() if value is not None}
         shared |= {"scope": self.scope, "steps": self.steps}
         seats = [
@@ -87,6 +89,18 @@ class LLMPanel(RunJudge):
     @property
     def is_bound(self) -> bool:
         return self._members[0].is_bound
+
+    def refuse_misfits(self) -> None:
+        """`min_probability` is for those of its members that are decision models, if any is."""
+        for member in self._members:
+            if self.decides:
+                AsksModel.refuse_misfits(member)
+            else:
+                member.refuse_misfits()
+
+    @property
+    def decides(self) -> bool:
+        return any(member.decides for member in self._members)
 
     def uncached(self) -> Self:
         return replace(self, cache="off")
@@ -107,12 +121,12 @@ class LLMPanel(RunJudge):
         return [warning for member in self._members for warning in member.shutdown_warnings(now)]
 
     async def blame(self, run: Run, failed: EvalResult) -> str | None:
-        """One call, to the first member that failed the run too."""
+        """One call, to the first chat model that failed the run too."""
         votes = zip(self._members, failed.details.get("members", ()), strict=False)
-        against = (member for member, vote in votes if vote["passed"] is False)
+        against = (member for member, vote in votes if vote["passed"] is False and not member.decides)
         return await next(against, self._members[0]).blame(run, failed)
 
-    def _calls(self, subject: Subject) -> list[tuple[Asker, Question]]:
+    def _calls(self, subject: Subject) -> list[Call]:
         return [call for member in self._members for call in member._calls(subject)]
 
     def _skip_reason(self, subject: Subject) -> str | None:
@@ -143,7 +157,7 @@ class LLMPanel(RunJudge):
             score, passed = passes / len(voters), 2 * passes > len(voters)
         else:
             score = self._combine(scores)
-            passed = self.judge._passes(score)
+            passed = next((each for each in self._members if each.decides), self.judge)._passes(score)
             if scale := self.grading:
                 details |= scale.details(scale.grade(score))
         if "criteria" in voters[0].details:
@@ -151,7 +165,9 @@ class LLMPanel(RunJudge):
                 name: self._criterion([voter.details["criteria"][name] for voter in voters])
                 for name in voters[0].details["criteria"]
             }
-        speaker = next((voter for voter in voters if voter.passed == passed), voters[0])
+        speaker = min(voters, key=lambda voter: (voter.passed != passed, voter.lacks_reasoning))
+        if speaker.lacks_reasoning:
+            details["api"] = "decisions"
         absent = f", {seats - len(voters)} gave no verdict" if len(voters) < seats else ""
         reason = (
             f"{passes} of {len(voters)} judges pass{absent} ({self.aggregate} {score:.2f}). "
@@ -174,6 +190,8 @@ class LLMPanel(RunJudge):
 
 def _member(result: EvalResult) -> dict[str, Any]:
     kept = {
-        name: result.details[name] for name in ("raw_score", "raw_reply", "cached") if name in result.details
+        name: result.details[name]
+        for name in ("raw_score", "raw_reply", "cached", "probabilities")
+        if name in result.details
     }
     return {name: getattr(result, name) for name in ("model", "outcome", "score", "passed", "reason")} | kept

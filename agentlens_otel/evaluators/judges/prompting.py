@@ -67,6 +67,21 @@ def without_empty_tags(template: str, parts: Mapping[str, PromptPart]) -> str:
     return _TAGGED_VARIABLE.sub(kept, template)
 
 
+@cache
+def record_layout(name: str) -> str:
+    """The tags of one of our templates that hold the run, without the instructions around them."""
+    record = re.search(
+        r"^<\w+>\n.*</\w+>(?=\s+That is the end of the record)", prompt_text(name), re.M | re.S
+    )
+    assert record, name
+    return record[0]
+
+
+def around_record(name: str, layout: str, parts: Mapping[str, PromptPart]) -> str:
+    """A template of ours, with another's record in the place of its `$record`."""
+    return without_empty_tags(prompt_text(name).replace("$record", record_layout(layout)), parts)
+
+
 def fill(template: str, words: Mapping[str, str]) -> str:
     """Fill in instructions. A paragraph that is only an empty variable goes."""
     for name in (name for name, text in words.items() if not text):

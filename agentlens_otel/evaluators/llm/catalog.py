@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
-from agentlens_otel.config import SUGGESTED_MODEL
+from agentlens_otel.config import SUGGESTED_MODEL, Api
 
 OLLAMA = ("ollama", "ollama_chat")
 # Providers that serve any model, and so have no entry in the list.
@@ -18,6 +18,15 @@ _OPEN_PROVIDERS = {"hosted_vllm", "huggingface", "litellm_proxy", "lm_studio", "
 # These say which of the provider's interfaces to call, and are no part of the model's name.
 _ROUTE = re.compile(r"^(converse|converse_like|invoke|responses|o_series|gpt5_series)/")
 _WARNING_DAYS = 90
+# These serve nothing else. They are named here because the list of an older litellm does not know them.
+_DECISION_PROVIDERS = {"bespoke", "eu_jev", "laya", "nace", "strands_decider", "typesafe"}
+_CHAT_MODES = ("chat", "responses")
+_DECISION_MODES = ("evaluation", "decisions")
+_UNLISTED_DECISION_TOKENS = 8192
+# What fits in Ollama's limit on a request, 64 KiB.
+_OLLAMA_DECISION_TOKENS = 16_384
+# For the input and one question. The list has the limit on Jev's whole request, and nothing for Laya.
+_DECISION_WINDOWS = {r"\bjev\b": 32_768, "^laya/multilingual": 1024, "^laya/": 512}
 
 
 class ModelFacts(NamedTuple):
@@ -29,6 +38,10 @@ class ModelFacts(NamedTuple):
     reasons: bool = False
     shutdown: date | None = None
     successor: str | None = None
+    # How it can be asked. None where it is not listed, or can be asked either way.
+    api: Api | None = None
+    # For a model that can be asked either way, its price as a decision model.
+    decision_price: tuple[float, float] | None = None
 
     def cost(self, input_tokens: float | None, output_tokens: float | None) -> float | None:
         if self.price is None or input_tokens is None or output_tokens is None:
@@ -51,8 +64,10 @@ def _listed() -> dict[str, ModelFacts]:
     file = Path(package.origin).with_name("model_prices_and_context_window_backup.json")
     listed = {}
     for name, entry in orjson.loads(file.read_bytes()).items():
-        if entry.get("mode") in ("chat", "responses"):
+        if entry.get("mode") in (*_CHAT_MODES, *_DECISION_MODES):
             price = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
+            is_either = "/v1/decisions" in (entry.get("supported_endpoints") or ())
+            deciding = entry.get("input_cost_per_token_decisions", price[0])
             listed[name] = ModelFacts(
                 entry.get("litellm_provider", ""),
                 None if None in price else price,
@@ -60,13 +75,15 @@ def _listed() -> dict[str, ModelFacts]:
                 bool(entry.get("supports_reasoning")),
                 _date(entry.get("deprecation_date")),
                 entry.get("successor_model"),
+                "decisions" if entry["mode"] in _DECISION_MODES else None if is_either else "chat",
+                (deciding, 0.0) if is_either and deciding is not None else None,
             )
     return listed
 
 
 @cache
 def _providers() -> set[str]:
-    return {each.provider for each in _listed().values()} | _OPEN_PROVIDERS
+    return {each.provider for each in _listed().values()} | _OPEN_PROVIDERS | _DECISION_PROVIDERS
 
 
 def _spellings(provider: str, name: str) -> Iterator[str]:
@@ -119,7 +136,19 @@ def facts(model: str, base_model: str | None = None) -> ModelFacts:
     elif found is None and provider == "azure":
         found = _named_in(name)
     found = (found or ModelFacts())._replace(provider=provider if provider in _providers() else "")
+    if provider in _DECISION_PROVIDERS:
+        return found._replace(api="decisions")
     return found._replace(price=(0.0, 0.0)) if provider in OLLAMA else found
+
+
+def decision_window(model: str, known: ModelFacts) -> int:
+    """The tokens that a decision model reads, of the input and one question."""
+    limits = [tokens for name, tokens in _DECISION_WINDOWS.items() if re.search(name, model)][:1]
+    if known.context_tokens:
+        limits.append(
+            min(known.context_tokens, _OLLAMA_DECISION_TOKENS if known.provider in OLLAMA else 2**31)
+        )
+    return min(limits, default=_UNLISTED_DECISION_TOKENS)
 
 
 def shutdown_warning(model: str, now: float, base_model: str | None = None) -> str | None:

@@ -37,6 +37,7 @@ _NO_MODEL = re.compile(
     r"|has been decommissioned|reached the end of its life|n.t support the model that you provided",
     re.I,
 )
+_NO_ADDRESS = re.compile(r"api_base is required|requires api_base|or pass api_base", re.I)
 _NEEDS_PROFILE = re.compile(r"on-demand throughput", re.I)
 _NO_MEMORY = re.compile(r"model requires more system memory", re.I)
 _TOO_LONG = re.compile(
@@ -121,6 +122,20 @@ def classify(error: Exception, model: str, secrets: Iterable[str] = ()) -> Excep
         )
     message = f"judge {model} failed: {one_line(_without(secrets, said), 400) or kind}"
     return CallFailedError(storable(message), "bad_request" if status else kind)
+
+
+def classify_decision(error: Exception, model: str, secrets: Iterable[str]) -> Exception:
+    """As `classify`, with what only a call to a decision model meets."""
+    status, opening = _status(error), str(error)[:400]
+    if status == 400 and "Unknown Decisions provider" in opening:
+        problem = "this litellm knows no decision models of that provider; upgrade it, or set `api: chat`"
+    elif status == 400 and _NO_ADDRESS.search(opening):
+        problem = "it has no address; set judge.api_base, or the provider's own variable for it"
+    elif status in (404, 405, 501):
+        problem = "no such decision model there; check its name and judge.api_base, or set `api: chat`"
+    else:
+        return classify(error, model, secrets)
+    return JudgeSetupError(f"judge {model}: {problem}")
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

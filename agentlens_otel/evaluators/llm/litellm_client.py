@@ -2,11 +2,12 @@
 
 import asyncio
 import gc
+import json
 import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -18,7 +19,7 @@ from agentlens_otel.evaluators.background import background, in_thread
 from agentlens_otel.evaluators.base import JudgeSetupError
 from agentlens_otel.evaluators.llm import catalog
 from agentlens_otel.evaluators.llm.client import LLMRequest, LLMResponse, Usage
-from agentlens_otel.evaluators.llm.failures import classify
+from agentlens_otel.evaluators.llm.failures import classify, classify_decision
 
 # Without these, the import fetches lists from the internet and loads .env into the host's environment.
 _IMPORT_ENVIRONMENT = {
@@ -28,7 +29,11 @@ _IMPORT_ENVIRONMENT = {
 }
 # Their `api_base` is the provider's own endpoint, and they never fall back on OpenAI's key.
 _OWN_CREDENTIALS = ("azure", "bedrock", "sagemaker", "vertex_ai")
+# The keys of `judge.params` that change what a model answers, as opposed to how it is reached.
+SAMPLING_PARAMS = ("reasoning_effort", "seed", "temperature", "thinking", "top_k", "top_p")
 _IMPORTED_BY_CALLS = ("openai.resources",)
+_FIRST_WITH_DECISIONS = "1.104.2"
+_CHAT_PARAMS = (*SAMPLING_PARAMS, "max_tokens", "max_completion_tokens", "num_ctx", "drop_params")
 _SETUP_SECONDS = 10
 _FORK_WAIT_SECONDS = 30
 _JSON_MODE = re.compile(r"response.?format|json.?(schema|object|mode)|structured.output|grammar", re.I)
@@ -171,9 +176,25 @@ class LiteLLMClient:
             except Exception as error:
                 refused = _refused_feature(error, arguments)
                 if refused is None:
-                    secrets = [str(value) for name, value in connection.items() if "key" in name]
-                    raise classify(error, self._model, secrets) from None
+                    raise classify(error, self._model, _secrets(connection)) from None
                 self._refused.add(refused)
+
+    async def adecide(self, text: str, questions: Sequence[Mapping[str, Any]]) -> LLMResponse:
+        connection, litellm = self.connection(), await load_litellm()
+        if not hasattr(litellm, "adecisions"):
+            raise JudgeSetupError(
+                f"judge {self._model}: decision models need litellm {_FIRST_WITH_DECISIONS} or later; "
+                "run: pip install --upgrade litellm"
+            )
+        # The rest of `judge.params` is about writing text, which a decision model does not do.
+        reach = {name: value for name, value in connection.items() if name not in _CHAT_PARAMS}
+        arguments = {"timeout": self._settings.timeout, **_ours_alone(), **reach}
+        try:
+            with _Banner.hidden(litellm):
+                async with asyncio.timeout(self._settings.timeout + _SETUP_SECONDS):
+                    return _decisions(await litellm.adecisions(input=text, questions=questions, **arguments))
+        except Exception as error:
+            raise classify_decision(error, self._model, _secrets(connection)) from None
 
     def _arguments(self, request: LLMRequest, connection: dict[str, Any]) -> dict[str, Any]:
         arguments = {
@@ -181,11 +202,7 @@ class LiteLLMClient:
             "response_format": request.response_format,
             "timeout": self._settings.timeout,
             "drop_params": True,
-            # The waiting is ours to do, and the host's cache and callbacks are not for our calls.
-            "max_retries": 0,
-            "num_retries": 0,
-            "cache": {"no-cache": True, "no-store": True},
-            "no-log": True,
+            **_ours_alone(),
             **connection,
             "temperature": request.temperature,
             "max_tokens": request.max_tokens,
@@ -199,6 +216,24 @@ class LiteLLMClient:
         elif "json_schema" in self._refused:
             arguments["response_format"] = {"type": "json_object"}
         return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _ours_alone() -> dict[str, Any]:
+    """The waiting is ours to do, and the host's cache and callbacks are not for our calls."""
+    return {"max_retries": 0, "num_retries": 0, "cache": {"no-cache": True, "no-store": True}, "no-log": True}
+
+
+def _secrets(connection: Mapping[str, Any]) -> list[str]:
+    return [str(value) for name, value in connection.items() if "key" in name]
+
+
+def _decisions(reply: Any) -> LLMResponse:
+    usage, cost = reply.usage, reply._hidden_params.get("response_cost") or None
+    return LLMResponse(
+        json.dumps([answer.model_dump() for answer in reply.answers]),
+        usage=Usage(usage.input_tokens, usage.output_tokens, cost) if usage.input_tokens else Usage(),
+        model=reply.model,
+    )
 
 
 def _refused_feature(error: Exception, sent: dict[str, Any]) -> str | None:
