@@ -129,7 +129,7 @@ class ConversationReader:
             or any(state.is_partial for state in states)
             or any(whole.is_partial for whole in wholes if whole),
             is_sample=any(
-                not name and each.kept.sample_probability != 1 and each.kept.reason != "offline"
+                not name and not each.kept.was_certain and each.kept.reason != "offline"
                 for name, each in zip(names, shown, strict=True)
             ),
         )
