@@ -117,6 +117,7 @@ class Rejudging:
         """In one transaction, so that the rate always knows how much is still to come."""
         store, judge = self._store, self._judge
         with store.db.transaction():
+            store.ledger.lock()
             store.results.add_version(
                 judge.name, judge.version, is_judge=True, model=judge.model_name, now=now, scope=judge.scope
             )

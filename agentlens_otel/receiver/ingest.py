@@ -9,7 +9,6 @@ from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs_service
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_service
 
-from agentlens_otel.assembly.repeats import TRACE_BYTES
 from agentlens_otel.assembly.sections import SectionCutter
 from agentlens_otel.assembly.spooled import TOMBSTONE_SECONDS, genai_test
 from agentlens_otel.assembly.structure import may_be_top
@@ -29,6 +28,8 @@ from agentlens_otel.store.spool import Arrival, Known, Spool
 
 _MB = 2**20
 _CHECKPOINT_BYTES = 4 * _MB
+# Writing a smaller trace whole costs less than finding what it repeats.
+_LARGE_TRACE_BYTES = _MB
 # Exporters drop a batch at once if told to wait longer than their own timeout.
 RETRY_SECONDS = 1
 _OUTBOX = "limits.outbox_mb"
@@ -206,7 +207,7 @@ class Ingest:
     def _is_large(self, arrival: Arrival, before: Known | None) -> bool:
         limits = self._config.limits
         size = len(arrival.body) + (before.stored_bytes if before else 0)
-        return size > min(TRACE_BYTES, min(limits.trace_mb, limits.spool_mb) * _MB / 16)
+        return size > min(_LARGE_TRACE_BYTES, min(limits.trace_mb, limits.spool_mb) * _MB / 16)
 
     def _may_end_a_run(self, arrival: Arrival) -> bool:
         return any(may_be_top(span, self._reader) for span in parse_spans(arrival.body))

@@ -47,6 +47,7 @@ CONTENT_TABLES = (
 TABLES_WITHOUT_CONTENT = (
     # Sums and figures
     "hourly",
+    "daily",
     "tallies",
     "paces",
     "spending",

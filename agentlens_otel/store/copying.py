@@ -19,10 +19,11 @@ from agentlens_otel.errors import StoreError
 from agentlens_otel.store.database import Database, marks
 from agentlens_otel.store.jobs import COLUMNS, Job
 from agentlens_otel.store.store import Store
+from agentlens_otel.store.sum_tables import add_sums
 
 _BATCH_ROWS = 500
 _BATCH_BYTES = 16 * 2**20
-_BOOKKEEPING = {"migrations", "store_name", "copied_rows", "sizes"}
+_BOOKKEEPING = {"migrations", "store_name", "copied_rows", "sizes", "daily"}
 # Their rows add to the target's.
 _SUMS = {"hourly", "tallies", "spending"}
 # These follow from the queue, and are raised as each job joins it.
@@ -151,6 +152,9 @@ class _TableCopy:
         }
 
     def _add(self, rows: Sequence[Record]) -> None:
+        if self._table.name == "hourly":
+            add_sums(self._target.db, [[row[name] for name in self._columns] for row in rows])
+            return
         sums = ", ".join(f"{name} = old.{name} + excluded.{name}" for name in self._values)
         in_lock_order = sorted(rows, key=lambda row: [row[name] for name in self._key])
         self._insert(in_lock_order, f"({', '.join(self._key)}) DO UPDATE SET {sums}")

@@ -7,6 +7,7 @@ from agentlens_otel.model.categories import FURTHER_CATEGORIES
 from agentlens_otel.store.categories import CATEGORY, admit
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.slices import Slice
+from agentlens_otel.store.sum_tables import add_sums
 
 # Besides the outcomes, a row may count runs that got no verdict:
 #   left_out    the evaluator's `when` did not hold, so they are no part of its rate
@@ -17,8 +18,6 @@ from agentlens_otel.store.slices import Slice
 #               average, less what they did come to. It shows when runs of great weight went unseen.
 #   waiting     their jobs are in the queue. These are never stored, but read from there.
 Gap = Literal["left_out", "unsampled", "no_chance", "unreached", "thinned", "waiting"]
-
-HOURLY_KEY = "hour, evaluator, version, service, agent, dimensions, outcome"
 
 
 def the_sample(scope: Scope, *, widest: bool = False) -> tuple[str, str]:
@@ -83,16 +82,10 @@ class HourlySums:
 
     def write(self, db: Database) -> None:
         self._bound_categories(db)
-        # Sorted, so that concurrent writers lock rows in one order.
-        db.execute_many(
-            "INSERT INTO hourly VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-            f" ON CONFLICT ({HOURLY_KEY}) DO UPDATE SET"
-            " results = hourly.results + excluded.results, weight = hourly.weight + excluded.weight,"
-            " weight_squared = hourly.weight_squared + excluded.weight_squared,"
-            " weighted_score = hourly.weighted_score + excluded.weighted_score,"
-            " cost_usd = hourly.cost_usd + excluded.cost_usd",
+        add_sums(
+            db,
             [
                 (hour, evaluator, version, *part.columns(), outcome, *sums)
-                for (hour, evaluator, version, part, outcome), sums in sorted(self._sums.items())
+                for (hour, evaluator, version, part, outcome), sums in self._sums.items()
             ],
         )

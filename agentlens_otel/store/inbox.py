@@ -16,6 +16,7 @@ from agentlens_otel.store.results import RESULT_COLUMNS, RunKey, result_from_row
 from agentlens_otel.store.run_parts import part_condition
 from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.slices import Slice
+from agentlens_otel.store.sum_tables import sums_in
 from agentlens_otel.store.turns import is_superseded
 from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
 
@@ -284,8 +285,7 @@ def has_runs(db: Database) -> bool:
 def judge_outcomes(db: Database, window: Window) -> dict[str, float]:
     """How many results of each outcome all judges gave, in the hours that the window touches."""
     rows = db.query(
-        "SELECT outcome, sum(results) FROM hourly WHERE hour >= ? AND hour < ? AND (evaluator, version) IN"
+        f"SELECT outcome, sum(results) FROM {sums_in(window)} WHERE (evaluator, version) IN"
         " (SELECT evaluator, version FROM versions WHERE is_judge = 1) GROUP BY outcome",
-        window.hours_touched,
     )
     return {outcome: float(count) for outcome, count in rows}

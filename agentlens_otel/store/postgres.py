@@ -1,7 +1,7 @@
 """The shared database: PostgreSQL, at READ COMMITTED.
 
 Writers take locks in one order: a batch's advisory lock, its spooled traces by id, a job, the ledger, then
-runs, results and hourly sums.
+runs, results and daily and hourly sums.
 """
 
 import hashlib

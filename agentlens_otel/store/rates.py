@@ -1,4 +1,4 @@
-"""The sums behind every rate. They come from the hourly table, so a report does not read each result."""
+"""The sums behind every rate. They come from `hourly` and `daily`, so a report does not read each result."""
 
 import json
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from agentlens_otel.store.database import Database, Row, marks
 from agentlens_otel.store.rubrics import same_rubric
 from agentlens_otel.store.sample import complete_part
 from agentlens_otel.store.slices import Slice, read_slice
+from agentlens_otel.store.sum_tables import sums_in
 from agentlens_otel.store.windows import HOUR, Window
 from agentlens_otel.trust.rates import VerdictSums
 
@@ -86,7 +87,7 @@ def rating_judges(db: Database) -> list[Version]:
     """As `versions`: the judges, less those that only give categories and so have nothing to label."""
     unrated = (
         db.query(
-            "SELECT evaluator, version FROM categories EXCEPT SELECT evaluator, version FROM hourly"
+            "SELECT evaluator, version FROM categories EXCEPT SELECT evaluator, version FROM daily"
             " WHERE outcome IN ('pass', 'fail')"
         )
         if db.query("SELECT 1 FROM categories LIMIT 1")
@@ -122,7 +123,7 @@ def judged_between(
 
 def dimension_names(db: Database) -> set[str]:
     return {
-        name for (each,) in db.query("SELECT DISTINCT dimensions FROM hourly") for name in json.loads(each)
+        name for (each,) in db.query("SELECT DISTINCT dimensions FROM daily") for name in json.loads(each)
     }
 
 
@@ -134,12 +135,12 @@ def sums(
     of_version = " AND ({0}evaluator, {0}version) = (?, ?)" if only else ""
     rows = db.query(
         f"SELECT evaluator, version, {_SLICE}, outcome, min(hour), sum(results), sum(weight),"
-        " sum(weight_squared), sum(weighted_score), sum(cost_usd) FROM hourly WHERE hour >= ? AND hour < ?"
-        " AND (hour >= ? AND hour < ?"
+        f" sum(weight_squared), sum(weighted_score), sum(cost_usd) FROM {sums_in(window, period_hours)}"
+        " WHERE (hour >= ? AND hour < ?"
         " OR outcome IN ('left_out', 'unsampled', 'no_chance', 'unreached', 'thinned')"
         " OR (evaluator, version) IN (SELECT evaluator, version FROM versions WHERE is_judge = 0))"
         f"{of_version.format('')} GROUP BY evaluator, version, {_SLICE}, outcome{period}",
-        [*window.hours_touched, *window.whole_hours, *(only or ())],
+        [*window.whole_hours, *(only or ())],
     )
     rows += [row for row in _waiting(db, window) if only in (None, row[:2])]
     for edge, (outcome, condition) in product(window.edges, _COUNTED_UNDER):

@@ -16,6 +16,7 @@ from agentlens_otel.store.forgotten import Forgotten
 from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.marks import has_mark
 from agentlens_otel.store.problems import Problems
+from agentlens_otel.store.sum_tables import remove_sums
 
 _BATCH = 500
 _MB = 2**20
@@ -184,9 +185,9 @@ class Retention:
         Forgotten(db).expire(now)
         last_hour = int((now - max(settings.days, _SUMS_DAYS) * DAY) // 3600)
         Problems(db).expire(last_hour * 3600)
-        for table in ("hourly", "tallies"):
-            if db.query(f"SELECT 1 FROM {table} WHERE hour < ? LIMIT 1", [last_hour]):
-                db.execute(f"DELETE FROM {table} WHERE hour < ?", [last_hour])
+        remove_sums(db, last_hour)
+        if db.query("SELECT 1 FROM tallies WHERE hour < ? LIMIT 1", [last_hour]):
+            db.execute("DELETE FROM tallies WHERE hour < ?", [last_hour])
         if db.query("SELECT 1 FROM paces WHERE at < ? LIMIT 1", [now - 2 * DAY]):
             db.execute("DELETE FROM paces WHERE at < ?", [now - 2 * DAY])
 

@@ -6,9 +6,11 @@ from typing import NamedTuple
 from agentlens_otel.model import Scope
 from agentlens_otel.store.chances import Chances
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.hourly import HOURLY_KEY, HourlySums
+from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.jobs import OF_JOB
+from agentlens_otel.store.ledger import Ledger
 from agentlens_otel.store.results import Results, RunKey
+from agentlens_otel.store.sum_tables import add_sums
 from agentlens_otel.store.windows import Window
 
 _OF_RUN = "{0}.trace_id = u.trace_id AND {0}.span_id = u.span_id"
@@ -103,20 +105,21 @@ def inherit_gaps(
         " AND hour NOT IN (SELECT o.hour FROM hourly o JOIN versions v USING (evaluator, version)"
         " WHERE evaluator = ? AND version = ? AND o.outcome = 'left_out' AND o.hour * 3600 >= v.first_seen)"
     )
-    larger = ", ".join(
-        f"{name} = CASE WHEN excluded.{name} > hourly.{name} THEN excluded.{name} ELSE hourly.{name} END"
-        for name in ("results", "weight", "weight_squared")
-    )
-    db.execute(
-        "INSERT INTO hourly SELECT hour, ?, ?, service, agent, dimensions, outcome, results, weight,"
-        " weight_squared, 0, 0 FROM hourly WHERE hour >= ? AND hour < ? AND evaluator = ? AND version = ?"
+    sql = (
+        "SELECT hour, service, agent, dimensions, outcome, results, weight, weight_squared FROM hourly"
+        " WHERE hour >= ? AND hour < ? AND evaluator = ? AND version = ?"
         " AND outcome IN ('no_chance', 'thinned')"
-        f"{own_hours if has_when else ''} ON CONFLICT ({HOURLY_KEY}) DO UPDATE SET {larger}",
-        [
-            evaluator,
-            version,
-            *window.hours_touched,
-            *source,
-            *([evaluator, version] if has_when else []),
-        ],
     )
+    hours, own = window.hours_touched, (evaluator, version)
+    with db.transaction():
+        # Gaps are written under this lock, so none changes between reading and adding.
+        Ledger(db).lock()
+        had = {row[:5]: row[5:] for row in db.query(sql, [*hours, *own])}
+        additions = []
+        condition, values = (own_hours, own) if has_when else ("", ())
+        for row in db.query(sql + condition, [*hours, *source, *values]):
+            key, terms = row[:5], row[5:]
+            if key in had:
+                terms = tuple(max(0, new - old) for new, old in zip(terms, had[key], strict=True))
+            additions.append((key[0], *own, *key[1:], *terms, 0, 0))
+        add_sums(db, additions)

@@ -108,7 +108,7 @@ def test_spans_that_the_release_spooled_are_finished_or_forgotten(engine, reques
     run_released(SPOOL, json.dumps(settings), otlp_request(spooled).SerializeToString().hex())
     write_config(settings)
     # Its trace grows large enough to have sections, which the parts of the release have not.
-    large = half.span("execute_tool get_order", top, TOOL | {"gen_ai.tool.call.result": "row " * 50_000})
+    large = half.span("execute_tool get_order", top, TOOL | {"gen_ai.tool.call.result": "row " * 300_000})
 
     assert cli_json("forget", "--user", "leaving")["spooled_traces"] == 1
     with Serve(settings) as serve:

@@ -103,6 +103,7 @@ def test_a_coding_agent_is_one_run_in_memory_that_follows_its_distinct_content(c
 
 def test_a_large_run_reads_the_same_when_replicas_take_turns_and_batches_come_twice():
     spans, settings = list(coding_agent(TraceBuilder(), 40, 2000)), {"evaluators": ["has_answer"]}
+    settings["limits"] = {"trace_mb": 1}
     with Serve(settings | {"store": "whole.db", "limits": {"trace_mb": 64}}) as serve:
         serve.send(spans[::-1])
         serve.settle()

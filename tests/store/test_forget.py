@@ -74,7 +74,7 @@ def test_every_table_is_erased_or_declared_free_of_content(store, location, judg
         )
         serve.send(waiting.run(f"Later {MARKER}", attributes={"user.id": USER, "session.id": MARKER}))
         serve.advance(11)
-        serve.send(open_.run(f"{MARKER} " * 20_000, attributes={"user.id": USER}))
+        serve.send(open_.run(f"{MARKER} " * 100_000, attributes={"user.id": USER}))
         SearchIndex(db).catch_up()
         # A receiver that stops lets its held spans go.
         held = db.query("SELECT trace_id, span_id, holder, deadline, is_assembled, body FROM spool_held")
@@ -99,7 +99,7 @@ def test_every_table_is_erased_or_declared_free_of_content(store, location, judg
 
 def test_a_user_named_only_in_a_long_list_of_a_large_trace_is_found(store, location):
     settings = {"store": location, "evaluators": ["no_error"], "fields": {"user_id": "people.0.id"}}
-    people = {"people.0.id": USER, "people.0.notes": f"{MARKER} " * 20_000}
+    people = {"people.0.id": USER, "people.0.notes": f"{MARKER} " * 100_000}
     configure("no_error", **{name: settings[name] for name in ("store", "fields")})
     with Serve(settings) as serve:
         serve.send(TraceBuilder().run(f"{MARKER} " * 1000, attributes=people))
