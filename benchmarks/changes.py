@@ -28,6 +28,8 @@ class Traffic:
     tool_failures: tuple[float, float] | None = None
     hard_topic: tuple[float, float] | None = None
     problem: tuple[float, float] | None = None
+    # For a check, which keeps every failure: the share of passes that it keeps.
+    passes_kept: tuple[float, float] | None = None
 
 
 def verdicts(traffic, dice):
@@ -67,6 +69,10 @@ def verdicts(traffic, dice):
     planted = fate > 1 - by_side(traffic.problem or (0, 0))
     kind = np.where(planted, 0, np.where(fate < failing, dice.integers(1, 5, count), -1))
     rows = Rows.of_runs(is_after, kind >= 0, np.where(is_gold, 1, 5), conversation)
+    if traffic.passes_kept:
+        probability = np.where(rows.failed, 1, by_side(traffic.passes_kept))
+        rows = Rows.of_runs(is_after, rows.failed, 1 / probability, conversation, keeps_every_failure=True)
+        return Verdicts(Table(rows.scaled(chance(probability)), parts))
     shifts = {str(number): replace(rows, failed=kind == number).shift() for number in range(5)}
     problems = {name: ProblemShift(shift, shift) for name, shift in shifts.items()}
     return Verdicts(Table(rows, parts), problems=problems)
@@ -87,6 +93,10 @@ def _tells_of_mix(found):
 CASES = {
     "like releases: any finding": (Traffic(), _has_any),
     "like releases, ten turns that all fail together: any finding": (Traffic(turns=10, linked=1), _has_any),
+    "like releases, a check on 2,000 runs that keeps 20% and then 2% of its passes: any finding": (
+        Traffic(runs=2000, passes_kept=(0.2, 0.02)),
+        _has_any,
+    ),
     "a tool goes from 8% to 40% failing: it is first": (
         Traffic(tool_failures=(0.08, 0.4)),
         lambda found: bool(found) and found[0].part == FAULTY,

@@ -40,7 +40,8 @@ def broken_down(
     """`by` is `tool`, `model` or the name of a classifier."""
     classifier = None if by in OVERLAPPING else _main_version(reports, by)
     kept = KeptRuns(db, [selection], (report.version.evaluator for report in reports), _MOST_RUNS)
-    notes = [f"By {by}: from {_MOST_RUNS:,} kept runs chosen at random."] if kept.is_thinned else []
+    basis = f"{_MOST_RUNS:,} kept runs chosen at random" if kept.is_thinned else "the kept runs"
+    notes = [f"By {by}: the counts are of {basis}. The rates allow for sampling, and use no labels."]
     if classifier and sum(report.version.evaluator == by for report in reports) > 1:
         notes.append(f"By {by}: the categories are those of its version {classifier.version.version}.")
 
@@ -52,7 +53,7 @@ def broken_down(
             return replace(report, by=by, by_notes=[f"No rates by {by} for {version.evaluator}: {refusal}."])
         sides = sorted(_sides(kept, report, by, classifier), key=lambda side: -side.figures.total_weight)
         none = [] if sides else [f"No rates by {by} for {version.evaluator}: none of its kept runs has one."]
-        return replace(report, by=by, sides=sides, by_notes=notes + none)
+        return replace(report, by=by, sides=sides, by_notes=none or notes)
 
     return list(map(with_sides, reports))
 

@@ -28,7 +28,7 @@ def runs_in(part: Part, unit: str) -> str:
 
 def _pass_change(shift: Shift) -> Interval:
     failing = shift.interval
-    return Interval(-failing.estimate, -failing.high, -failing.low)
+    return Interval(0 - failing.estimate, -failing.high, -failing.low)
 
 
 @dataclass(frozen=True, slots=True)

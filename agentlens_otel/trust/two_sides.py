@@ -148,24 +148,25 @@ class Rows:
             for column in (rows.weight, rows.squares, rows.seen * (rows.weight > 0))
         )
         linked = rows.linkage() if linkage is None else linkage
-        sides = []
-        for own, own_squares, own_seen in zip(weight, squares, seen, strict=True):
+        pooled, sides = (weight[0][1] + weight[1][1]) / (sum(map(sum, weight)) or 1), []
+        for side, (own, own_squares, own_seen) in enumerate(zip(weight, squares, seen, strict=True)):
             if (total := sum(own)) <= 0:
                 sides.append(Share())
                 continue
             of_pass, of_fail = (
-                own_squares[k] / own[k] if own[k] > 0 else rows._usual_weight(k) or self._usual_weight(k) or 1
-                for k in (0, 1)
+                own_squares[k] / own[k] if own[k] > 0 else self._usual_weight(2 * side + k) for k in (0, 1)
             )
             failed = own[1] / total
-            # The rarer outcome's weights decide how much a weighted share varies.
-            stands_for = (1 - failed) * of_fail + failed * of_pass
+            # The rarer outcome's weights decide how much a weighted share varies. A side's own share may be
+            # luck, so the share of both is tried too.
+            stands_for = max((1 - share) * of_fail + share * of_pass for share in (failed, pooled))
             if not self.keeps_every_failure:
                 stands_for = max(stands_for, sum(own_squares) / total)
             sides.append(Share(failed, total / (stands_for + linked), total, round(sum(own_seen))))
         return Shift(*sides)
 
-    def _usual_weight(self, failed: int) -> float:
-        alike = self.failed == failed
+    def _usual_weight(self, cell: int) -> float:
+        """What a run of this side and outcome would weigh, for a part in which none was seen."""
+        alike = 2 * self.is_after + self.failed == cell
         total = self.weight @ alike
-        return float(self.squares @ alike / total) if total > 0 else 0
+        return float(self.squares @ alike / total) if total > 0 else 1

@@ -157,3 +157,33 @@ def test_the_first_start_says_what_changed_and_which_calls_are_new(run_released,
     assert all(part in said[0] for part in ("agentlens-otel rejudge", "`task_completion`", "`blame: false`"))
     assert "problems" not in said[0]
     assert "new version" not in said[1]
+
+
+TWO_RELEASES = """
+import json, sys
+from tests.support.serve import Serve
+from tests.support.traces import TOOL, TraceBuilder
+
+with Serve(json.loads(sys.argv[1])) as serve:
+    for release, wrong in (("1", 0), ("2", 20)):
+        spans, prices = [], [("price", "zbad")] * wrong + [("price", "zgood")] * (30 - wrong)
+        for tool, answer in prices + [("find", "zgood")] * 40:
+            builder = TraceBuilder()
+            _, model, agent = builder.run(answer=answer)
+            spans += [builder.span("execute_tool", agent, TOOL | {"gen_ai.tool.name": tool}), model, agent]
+        serve.send(spans, resource={"service.version": release})
+        serve.settle()
+"""
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+def test_a_released_store_says_which_tool_changed(engine, request, run_released):
+    store = request.getfixturevalue("postgres_url") if engine == "postgres" else default_store()
+    settings = {"evaluators": [{"contains": "zgood"}], "sampling": {"rate": 1}, "store": store}
+    run_released(TWO_RELEASES, json.dumps(settings))
+    write_config(settings)
+
+    first = cli_json("changes")["findings"][0]
+
+    assert (first["factor"], first["value"], first["before"]) == ("tool", "price", 1)
+    assert first["after"] == pytest.approx(1 / 3)
