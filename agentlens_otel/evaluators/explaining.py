@@ -8,10 +8,10 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.evaluators.judges.blaming import blame_question, blamed_step
 from agentlens_otel.evaluators.judges.model_judge import ModelJudge
+from agentlens_otel.evaluators.judges.panel import LLMPanel
 from agentlens_otel.evaluators.llm.asking import Asker
 from agentlens_otel.evaluators.llm.caching import CacheAccess
 from agentlens_otel.evaluators.llm.endpoint import chat_endpoint
-from agentlens_otel.evaluators.rubric import questioner
 from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.store.cache import JudgeCache
 
@@ -54,7 +54,7 @@ class Explainer:
 
 
 def _asked(judge: Judge) -> ModelJudge:
-    inner = questioner(judge)
+    inner = judge.first_member if isinstance(judge, LLMPanel) else judge
     assert isinstance(inner, ModelJudge)
     return inner
 

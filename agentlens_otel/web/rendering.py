@@ -81,6 +81,9 @@ def bounds(rate: Interval) -> str:
 def dollars(amount: float) -> str:
     """Sums of floats leave specks, of either sign."""
     amount = max(0.0, round(amount, 9))
+    if 0 < amount < 0.0001:
+        # A decision model's verdict costs this little.
+        return f"${max(amount, 0.000001):.6f}"
     return f"${amount:,.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 

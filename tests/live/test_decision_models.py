@@ -93,6 +93,16 @@ def test_a_chat_model_explains_failures_for_the_inbox_and_for_problems(settings,
     assert ("was asked why it failed" in shown, shown.count(WHY)) == (True, 1)
 
 
+def test_a_panel_of_steps_has_the_step_that_failed_explained(settings, decider):
+    decider.decide = lambda text, question: 0.1
+    panel = {"judge": judge(), "models": [JEV, "typesafe/jev-preview"], "steps": "tool"}
+    with Serve(settings | {"evaluators": [{"llm_panel": panel}]}) as serve:
+        served(serve, runs(1, BAD))
+
+    [result], [prompt] = serve.results(), decider.prompts
+    assert (WHY in result.reason, "<step_to_judge>" in prompt, BAD in prompt) == (True, True, False)
+
+
 def test_an_explanation_is_cached_and_is_no_part_of_the_version(settings, decider):
     for more in ({"explain": False}, {}, {}):
         with Serve(settings | {"blame": False} | more) as serve:

@@ -83,6 +83,11 @@ class LLMPanel(RunJudge):
     def _members(self) -> list[ModelJudge]:
         return self._seat_members()
 
+    @property
+    def first_member(self) -> ModelJudge:
+        """Unlike `judge`, it has the panel's `scope` and `steps`."""
+        return self._members[0]
+
     def bind(self, settings: JudgeSettings, cache: JudgeCache | None) -> Self:
         return replace(self, judge=self.judge.bind(settings, cache))
 
