@@ -37,7 +37,7 @@ def change(site: Site, request: PageRequest) -> Redirect:
         filters = Filters.read(request, site.config().dimensions)
         keys = site.reader.problems.runs(problem, filters.window, filters.slice, _MOST_FOR_DATASET)
         site.actions.mark("add", site.reader.conversations.with_failed_conversations(keys), request.now)
-        return Redirect("/?state=dataset&since=all")
+        return Redirect("/?state=dataset&since=all#runs")
     name = Redactor(site.config().redact).text(request.text("name"))
     site.actions.change_problem(problem.id, action, request.now, name=name, into=request.text("into"))
     return Redirect(request.back)
