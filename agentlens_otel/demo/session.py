@@ -23,7 +23,7 @@ from agentlens_otel.config import (
     SamplingSettings,
 )
 from agentlens_otel.demo.evaluators import remembers_order
-from agentlens_otel.demo.history import NEW_RELEASE, Batch, history
+from agentlens_otel.demo.history import NEW_RELEASE, OLD_RELEASE, Batch, history
 from agentlens_otel.demo.scripted_model import scripted_model
 from agentlens_otel.demo.shop import SCRIPTS, ShopAgent
 from agentlens_otel.evaluators import LLMPassFail
@@ -144,7 +144,11 @@ class Demo:
         if len(self._batches) > 1:
             earlier = sum(len(batch.scripts) for batch in self._batches[:-1])
             say(f"\nWith {earlier} runs of the six hours before, the commonest problems are:", "bold")
-            _show_problems(StoreReader(store.db))
+            reader = StoreReader(store.db)
+            _show_problems(reader)
+            changes = reader.changes.between(OLD_RELEASE, NEW_RELEASE)
+            say(f"\n{changes.title}:", "bold")
+            say("\n".join(each.headline for each in changes.findings) or changes.summary)
         if pending := store.jobs.pending():
             say(f"{pending} judge verdicts are missing, as the judge model gave no answer.", "yellow")
         elif self.is_scripted:

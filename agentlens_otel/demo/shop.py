@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from secrets import token_hex
 from typing import Any
 
 from opentelemetry.trace import Span, StatusCode, Tracer
@@ -158,10 +159,13 @@ class ShopAgent:
     def __init__(self, tracer: Tracer, start: float) -> None:
         self._tracer = tracer
         self._now_ns = int(start * 1e9)
+        # A second demo in the same store must not continue the conversations of the first.
+        self._visit = token_hex(2)
 
     def run(self, script: Script) -> None:
         messages = [_message("user", {"type": "text", "content": script.request})]
-        conversation = {"gen_ai.conversation.id": script.conversation} if script.conversation else {}
+        name = script.conversation
+        conversation = {"gen_ai.conversation.id": f"{name}-{self._visit}"} if name else {}
         with self._agent("support", conversation) as agent:
             for number, call in enumerate(script.calls):
                 call_id = f"call_{number}"

@@ -21,7 +21,7 @@ def rate_text(rate: Interval | None) -> str:
 def change_text(change: Interval | None) -> str:
     if change is None:
         return "-"
-    return f"{change.estimate * 100:+.1f} points ({change.low * 100:+.1f} to {change.high * 100:+.1f})"
+    return f"{change.estimate * 100:+z.1f} points ({change.low * 100:+z.1f} to {change.high * 100:+z.1f})"
 
 
 def alarm_text(alarm: Alarm) -> str:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 
 from agentlens_otel.cli import main
 from tests.support.needs import PROJECT, setting
+from tests.support.pages import Ui, link, words
 from tests.support.scripted_judge import approve
 from tests.support.serve import CLI, ServeProcess
 from tests.support.waiting import eventually
@@ -81,8 +83,16 @@ def test_zero_code(openai, attached):
     assert [result["outcome"] for result in results] == ["pass"] * attached
 
 
-def test_the_demo_without_a_judge_spends_nothing_and_says_who_judged(judge_server):
-    output = run(*CLI, "demo", OPENAI_API_KEY="none", OPENAI_BASE_URL=judge_server.api_base, COLUMNS="200")
+def test_the_demo_without_a_judge_spends_nothing_and_finds_problems_and_the_broken_tool(judge_server):
+    output = run(
+        *CLI,
+        "demo",
+        "--db",
+        "demo.db",
+        OPENAI_API_KEY="none",
+        OPENAI_BASE_URL=judge_server.api_base,
+        COLUMNS="200",
+    )
 
     assert "5 of 15 runs failed, and 1 conversation as a whole" in output
     assert all(name in output for name in ("grounded_numbers: ", "max_repeats: ", "no_error: "))
@@ -93,7 +103,15 @@ def test_the_demo_without_a_judge_spends_nothing_and_says_who_judged(judge_serve
     ]
     assert "No model was called: a script" in output
     assert "--judge openai/gpt-6-luna" in output
-    assert (judge_server.requests, list(Path().iterdir())) == ([], [])
+    assert judge_server.requests == []
+
+    finding = "fell from 100% to 29% for runs that used the tool quote_refund"
+    with Ui({"store": "demo.db"}) as ui:
+        ui.clock.now = time.time()
+        inbox = ui.get("/")
+        failed = ui.listed(link(inbox, "See the failed runs of 1.4.0").removeprefix("/?"))
+    assert all(finding in text and "track_parcel" not in text for text in (output, words(inbox)))
+    assert [each.startswith("How much would I get back") for each in failed] == [True] * 15
 
 
 def test_the_demo_with_a_judge(openai, judge_server):
@@ -106,6 +124,7 @@ def test_the_demo_with_a_judge(openai, judge_server):
 
     assert "4 of 15 runs failed" in output
     assert "Dodges the question." in output
+    assert list(Path().iterdir()) == []
 
 
 @pytest.mark.timeout(600)

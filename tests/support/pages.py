@@ -84,4 +84,4 @@ class Ui(Browsing):
 def link(markup, text):
     """Where the first link that shows this text leads."""
     links = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', markup, re.S)
-    return next(html.unescape(href) for href, inner in links if text in words(inner))
+    return next(html.unescape(href).partition("#")[0] for href, inner in links if text in words(inner))

@@ -27,7 +27,7 @@ def test_a_finding_leads_to_its_runs(ui):
     assert re.search(
         r"What changed in 2 .*? fell from \d+% to \d+% for runs that used the tool get_price", words(page)
     )
-    assert re.search(r"By release .*? Evaluator 2 1 polite [\d.]+% \S+ [\d.]+%", words(page))
+    assert re.search(r"By release .*? Evaluator 2 1 polite of runs [\d.]+% \S+ [\d.]+%", words(page))
     assert set(ui.listed(link(page, "See the failed runs"))) == {"Price in 2"}
     ui.store.db.execute("UPDATE run_parts SET tools = NULL, models = NULL")
     assert set(ui.listed(link(page, "See the failed runs") + "&used_model=large")) == {"Price in 2"}
