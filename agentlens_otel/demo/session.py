@@ -126,6 +126,8 @@ class Demo:
         receiver, deadline = self.server.receiver, time.monotonic() + _ASSEMBLY_SECONDS
         while receiver.spool.open_traces() and time.monotonic() < deadline:
             receiver.pipeline.wait_for_result(0.02)
+        # A flush knows of a turn only a moment after its trace has left the spool.
+        receiver.catch_up(deadline)
         receiver.pipeline.flush_conversations()
 
     def _wait_for_jobs(self) -> None:
