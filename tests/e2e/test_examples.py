@@ -109,7 +109,7 @@ def test_the_demo_without_a_judge_spends_nothing_and_finds_problems_and_the_brok
     with Ui({"store": "demo.db"}) as ui:
         ui.clock.now = time.time()
         inbox = ui.get("/")
-        failed = ui.listed(link(inbox, "See the failed runs of 1.4.0").removeprefix("/?"))
+        failed = ui.listed(link(inbox, "See the failed runs of release 1.4.0").removeprefix("/?"))
     assert all(finding in text and "track_parcel" not in text for text in (output, words(inbox)))
     assert [each.startswith("How much would I get back") for each in failed] == [True] * 15
 

@@ -25,7 +25,8 @@ def test_a_finding_leads_to_its_runs(ui):
     page = ui.get("/")
 
     assert re.search(
-        r"What changed in 2 .*? fell from \d+% to \d+% for runs that used the tool get_price", words(page)
+        r"What changed in release 2 .*? fell from \d+% to \d+% for runs that used the tool get_price",
+        words(page),
     )
     assert re.search(r"By release .*? Evaluator 2 1 polite of runs [\d.]+% \S+ [\d.]+%", words(page))
     assert set(ui.listed(link(page, "See the failed runs"))) == {"Price in 2"}
