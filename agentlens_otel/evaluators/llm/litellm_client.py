@@ -42,6 +42,9 @@ _JSON_MODE = re.compile(r"response.?format|json.?(schema|object|mode)|structured
 def _import() -> Any:
     if "litellm" in sys.modules:
         return import_module("litellm")
+    # First, because it adds fork hooks, and those that are added while a fork waits for us run only half.
+    with suppress(ImportError):
+        import_module("filelock")
     added = {name: value for name, value in _IMPORT_ENVIRONMENT.items() if name not in os.environ}
     os.environ.update(added)
     try:
