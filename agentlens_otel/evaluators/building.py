@@ -64,7 +64,8 @@ def import_modules(names: Iterable[str], folder: Path | None = None) -> None:
         importlib.invalidate_caches()
         try:
             importlib.import_module(name.removesuffix(".py").removeprefix("./").replace("/", "."))
-        except Exception as error:
+        # A script may exit when it is imported, which must not end a reload.
+        except (Exception, SystemExit) as error:
             raise InputError(f"imports: cannot import {name}: {type(error).__name__}: {error}") from error
         finally:
             for each in searched:

@@ -42,6 +42,7 @@ class Reloader:
         self._store = store
         # None stands for a file that cannot be read. What the process started with is not known as bytes.
         self._seen = self._read()
+        self._had_text = bool(self._seen and self._seen.strip())
         self._handled: bytes | None = None
         self._is_asked = False
         monitor.clear(_NOTICE)
@@ -61,7 +62,8 @@ class Reloader:
                 self._take_up()
             except InputError as error:
                 cause = str(error) if str(self._path) in str(error) else f"{self._path}: {error}"
-                self._monitor.notice(_NOTICE, f"{cause}. The last good configuration stays in use")
+                stop = "" if cause.endswith(("?", ".")) else "."
+                self._monitor.notice(_NOTICE, f"{cause}{stop} The last good configuration stays in use")
 
     def _read(self) -> bytes | None:
         try:
@@ -71,6 +73,9 @@ class Reloader:
 
     def _take_up(self) -> None:
         config = load_config(self._path)
+        # A failed write leaves an empty file, and its defaults would end the judging and the masking.
+        if self._seen is not None and not self._seen.strip() and self._had_text:
+            raise InputError("the file is empty; to go back to the defaults, write {} in it")
         if self._store:
             config = config.model_copy(update={"store": self._store})
         waiting = [key for key in NEED_RESTART if _value(config, key) != _value(self._current, key)]
@@ -78,6 +83,7 @@ class Reloader:
             config = _with(config, key, _value(self._current, key))
         if config.model_dump() != self._current.model_dump():
             self._apply(config)
+            self._had_text = True
             self._current = config
             log.info("agentlens-otel: took up the changes in %s", self._path)
         if waiting:

@@ -1,6 +1,7 @@
 """A changed configuration is taken up without a restart, and queued jobs follow their judge."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -90,6 +91,13 @@ def test_serve_follows_its_file(settings):
         serve.rewrite_config("evaluators: [no_eror]")
         eventually(lambda: "The last good configuration stays" in serve.read("/status"))
         assert "agentlens.yaml: evaluators, entry 1: unknown evaluator 'no_eror'" in serve.log
+        assert judged_by() == {"helpful"}
+
+        Path("a_script.py").write_text("raise SystemExit(2)")
+        for text, complaint in [("", "the file is empty"), ("imports: [a_script]", "SystemExit: 2")]:
+            serve.rewrite_config(text)
+            serve.process.send_signal(signal.SIGHUP)
+            eventually(lambda: complaint in serve.log)  # noqa: B023
         assert judged_by() == {"helpful"}
 
         serve.rewrite_config({"evaluators": ["max_repeats"], "assembly": {"settle": 0.1}})
