@@ -122,3 +122,16 @@ def test_nothing_quoted_without_escapes_replaces_the_judges_own_score():
 
     assert len(read_as) > 500
     assert [reply for value, reply in read_as if value != 1] == []
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"reasoning": "See https://a.example", // why\n"score": 5 /* of 5 */}',
+        '{"reasoning"\uff1a"好"\uff0c"score"\uff1a5}',
+    ],
+)
+def test_comments_and_wide_punctuation(reply):
+    assert graded(5).read(reply).value == 5
+    with pytest.raises(UnreadableReplyError):
+        graded(5).read(f'{reply} or rather "score"\uff1a2')

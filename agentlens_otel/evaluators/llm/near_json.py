@@ -1,4 +1,4 @@
-"""Reading an object that is nearly JSON: stray or single quotes, bare keys, odd escapes, misplaced commas.
+"""Reading an object that is nearly JSON: stray or single quotes, bare keys, comments, misplaced commas.
 
 Repair libraries also complete an object that was cut off and choose between repeated keys, which would guess
 a score. Here an object must close by itself, and every pair is kept.
@@ -10,11 +10,15 @@ from typing import Any
 
 _CLOSING = {'"': '"', "'": "'", "“": "”", "‘": "’"}  # noqa: RUF001
 QUOTE = "[\"'“”‘’]"  # noqa: RUF001
-KEY = rf"(?:{QUOTE}\w[\w -]{{0,40}}{QUOTE}|[A-Za-z_]\w{{0,40}})\s*+:"
-_KEY = re.compile(rf"\s*+({KEY})\s*+")
-_END = re.compile(r"\s*+,?\s*+\}")
+# Models that write Chinese or Japanese slip into the wide colon and comma.
+COLON, _COMMA = "[:\uff1a]", "[,\uff0c]"
+# White space, with any comments in it.
+_GAP = r"(?:\s++|//[^\n]{0,200}+\n|/\*[^*]{0,200}+\*/)*+"
+KEY = rf"(?:{QUOTE}\w[\w -]{{0,40}}{QUOTE}|[A-Za-z_]\w{{0,40}})\s*+{COLON}"
+_KEY = re.compile(rf"{_GAP}({KEY})\s*+")
+_END = re.compile(rf"{_GAP}{_COMMA}?{_GAP}\}}")
 # Without its comma, only a quoted key is taken for the start of the next pair.
-_BETWEEN = re.compile(rf"\s*+(?:,|(?={QUOTE}))(?=\s*+{KEY})")
+_BETWEEN = re.compile(rf"{_GAP}(?:{_COMMA}|(?={QUOTE}))(?={_GAP}{KEY})")
 _WORD = re.compile(r"[\w.+-]+")
 _IN_TEXT = re.compile(rf"\\.|[{{}}]|{QUOTE}", re.S)
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|\\["'\\/n]""")
@@ -24,7 +28,7 @@ def read_object(text: str, start: int) -> tuple[list[tuple[str, Any]], int]:
     """The pairs of the object that opens at `start`, and where it ends. Raises ValueError."""
     pairs, position = [], start + 1
     while key := _KEY.match(text, position):
-        name = re.sub(rf"{QUOTE}|:", "", key[1]).strip().lower()
+        name = re.sub(rf"{QUOTE}|{COLON}", "", key[1]).strip().lower()
         value, position = _value(text, key.end())
         pairs.append((name, value))
         if end := _END.match(text, position):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from agentlens_otel.evaluators.llm.near_json import KEY, QUOTE, read_object
+from agentlens_otel.evaluators.llm.near_json import COLON, KEY, QUOTE, read_object
 from agentlens_otel.text import one_line, storable
 
 _THINKING = "think|thinking|thought"
@@ -89,7 +89,7 @@ class ReplyForm:
         # A verdict whose JSON is broken still counts against one that it quotes.
         prose = "".join(found.prose)
         key = rf"(?:{QUOTE}{self.key}{QUOTE}|[{{,]\s*+{self.key})"
-        loose = re.findall(rf"{key}\s*+:\s*+{QUOTE}?([\w.]+){QUOTE}?(?=\s*[,}}])", prose, re.I)
+        loose = re.findall(rf"{key}\s*+{COLON}\s*+{QUOTE}?([\w.]+){QUOTE}?(?=\s*[,}}])", prose, re.I)
         values = {verdict.value for verdict in verdicts} | set(map(self._choice, loose)) - {None}
         if near:
             values |= self._mentioned(" ".join([prose, *(text for _, text in found.near_objects)]))
@@ -102,7 +102,8 @@ class ReplyForm:
 
     def _mentioned(self, prose: str) -> set[int | str | None]:
         """Every value that follows the key, however it is written. None stands for one off the scale."""
-        mentions = re.findall(rf"\b{self.key}\\?({QUOTE}?)\s*+:\s*+\\?{QUOTE}?(-?\w+(?:\.\d+)?)", prose, re.I)
+        mention = rf"\b{self.key}\\?({QUOTE}?)\s*+{COLON}\s*+\\?{QUOTE}?(-?\w+(?:\.\d+)?)"
+        mentions = re.findall(mention, prose, re.I)
         return {
             self._choice(value)
             for quoted, value in mentions
