@@ -21,6 +21,7 @@ from agentlens_otel.dialects.tool_calls import (
     leaves_the_run,
     submitted_answer,
     tool_call,
+    was_held_back,
 )
 from agentlens_otel.dialects.turns import Call
 from agentlens_otel.dialects.view import found, tolerantly
@@ -142,7 +143,9 @@ class Content:
         asked_at = last[0].span.start_ns if last else 0
         return (
             any(is_last_work(view, views) for view in stops)
-            or any(leaves_the_run(call) for call in self.calls if call.time_ns >= asked_at)
+            or any(
+                leaves_the_run(call) or was_held_back(call) for call in self.calls if call.time_ns >= asked_at
+            )
             or any(says_paused(finish_reason([view])) for view in (*self._exchange.heads, *last))
             or any(is_pause(view.get("output")) for view in (*self._exchange.heads, *last))
         )

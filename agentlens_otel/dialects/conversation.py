@@ -34,6 +34,8 @@ _TASK_WRAPPER = re.compile(
 
 @dataclass
 class Conversation:
+    """Holds the messages of one model call, and finds the user's current request among them."""
+
     turns: list[Turn]
     origin: str = ""
     # The attribute value that the turns were read from.

@@ -37,6 +37,8 @@ Field = Literal[
     "context",
     "agent",
     "is_agent",
+    "has_turns",
+    "is_turn",
     "acting_agent",
     "model",
     "response_id",

@@ -43,16 +43,21 @@ _NAMED_AS_A_REMARK = re.compile(
     r"|memory[ _.-]?(?:update|extract|operation|writ))",
     re.IGNORECASE,
 )
+_KEYED_AS_A_REMARK = re.compile(
+    r'\s*(?:```json\s*)?\{\s*"(?:facts|memories|follow_?ups?(?:_?questions)?|title(?=":\s*"[^"]*"\s*\}))"'
+)
 _SPEAKERS = (
     "user|human|customer|usuario|usuário|utilisateur|utente|benutzer|nutzer"
-    "|пользователь|用户|ユーザー|사용자",
-    "assistant|ai|bot|asistente|assistente|assistent|ассистент|助手|アシスタント|어시스턴트",
+    "|пользователь|用户|ユーザー|사용자"
+    "|kullan\u0131c\u0131|użytkownik|gebruiker|pengguna|người dùng|المستخدم",
+    "assistant|ai|bot|asistente|assistente|assistent|ассистент|助手|アシスタント|어시스턴트"
+    "|asistan|asystent|asisten|trợ lý|المساعد",
 )
 _LABELS = [
     re.compile(rf"\b(?:{names})\W{{1,8}}(?:content\W{{1,8}})?\Z", re.IGNORECASE) for names in _SPEAKERS
 ]
 _ENDS_A_SENTENCE = re.compile(r"[.!?。\uff01\uff1f؟।]\W*\Z")
-_TITLE = re.compile(r"(?:\S+ ){1,7}\S+|[\u3040-\u9fff]{4,20}")
+_TITLE = re.compile(r"(?:\S+ ){1,7}\S+|[\u3040-\u9fff]{4,20}|[\u0e00-\u0e7f]{6,30}")
 # Chinese and Japanese have no spaces, so a few characters stand for a word.
 _WORD = re.compile(r"[\u3040-\u9fff]{1,4}|\S+")
 _NOTES = re.compile(r"\s*(?:[-*•] |[\[{]|```json)")
@@ -77,10 +82,15 @@ def is_remark(call: ModelCall, answering: ModelCall, messages: Messages) -> bool
     if (replied and not reply) or len(reply) > _MAX_REPLY_CHARS:
         return False
     sent = messages(call, "input").turns
-    if any(turn.role not in ("system", "user") for turn in sent):
+    other_model = call[-1].get("model") != answering[-1].get("model")
+    # The agent's own next call is sent the exchange as messages too, but it goes to the same model.
+    is_replayed = any(turn.role not in ("system", "user") for turn in sent)
+    if is_replayed and not (other_model or _is_named_as_a_remark(call[0], answering[0])):
         return False
     request = messages(answering, "input").prompt()
     quotes_answer, quotes_request = _quotes(sent, answer), _quotes(sent, request)
+    if is_replayed and not quotes_answer:
+        return False
     if quotes_answer and _VERDICT.match(reply):
         return True
     # The user may be the one who wants a title.
@@ -91,9 +101,8 @@ def is_remark(call: ModelCall, answering: ModelCall, messages: Messages) -> bool
     # Before the answer, a router's label or a guard's verdict is a single word.
     if not (quotes_answer or quotes_request) or len(_WORD.findall(answer[:_MAX_REPLY_CHARS])) < 2:
         return False
-    if asks or _is_named_as_a_remark(call[0], answering[0]):
+    if asks or _KEYED_AS_A_REMARK.match(reply) or _is_named_as_a_remark(call[0], answering[0]):
         return True
-    other_model = call[-1].get("model") != answering[-1].get("model")
     is_title = bool(_ENDS_A_SENTENCE.search(answer[-20:])) and _is_title(reply.strip(), answer)
     if _is_transcript(sent, request, answer):
         return is_title or bool(_NOTES.match(reply)) or (other_model and not _revises(reply, answer))

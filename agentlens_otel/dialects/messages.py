@@ -14,8 +14,10 @@ from agentlens_otel.dialects.parts import (
     type_of,
 )
 from agentlens_otel.dialects.reply_text import streamed_text, without_thinking
-from agentlens_otel.dialects.tool_parts import grounding, id_of, is_result, is_tool_type, name_of, read_call
+from agentlens_otel.dialects.searches import searches_of_message, searches_of_response
+from agentlens_otel.dialects.tool_parts import ToolPart, id_of, is_result, is_tool_type, name_of, read_call
 from agentlens_otel.dialects.turns import Call, Turn
+from agentlens_otel.dialects.view import tolerantly
 from agentlens_otel.text import as_text
 
 _ROLES = {
@@ -32,6 +34,7 @@ _THOUGHT_KEYS = frozenset({"summary", "thinking", "signature", "encrypted_conten
 _CALL_KEYS = frozenset(
     {"tool_calls", "toolCalls", "invalid_tool_calls", "additional_kwargs", "function_call"}
 )
+_SEARCH_KEYS = frozenset({"annotations", "executed_tools", "context"})
 _COMPLETE = ("stop", "end_turn", "completed")
 
 
@@ -88,15 +91,30 @@ def _unwrap(envelope: dict[str, Any], default_role: str) -> list[Turn]:
     for key in filter(envelope.__contains__, _ALTERNATIVES_KEYS):
         choice = dig(envelope, key, 0)
         if isinstance(choice := dig(choice, 0) or choice, dict):
-            turns = [Turn("assistant")]
-            if searched := grounding(choice):
-                add_tool_part(turns, searched)
             replied = read_turns(choice, "assistant") or _message(choice, "assistant")
-            return turns + replied if searched else replied
+            if replied[0].results:
+                return replied
+            return _after(tolerantly(searches_of_response, envelope, choice), replied)
     for key in filter(envelope.__contains__, _CONVERSATION_KEYS):
         if turns := read_turns(envelope[key], default_role):
+            if default_role == "user" and "messages" in envelope and envelope.get("documents"):
+                turns[-1].attachments += tolerantly(_documents, envelope["documents"]) or ()
             return _instructions(envelope) + turns
     return []
+
+
+def _documents(given: list[Any]) -> tuple[str, ...]:
+    """Cohere takes them beside the messages, as texts or as records with any fields."""
+    return tuple(as_text(dig(each, "data") or each) for each in given)
+
+
+def _after(searches: list[ToolPart] | None, reply: list[Turn]) -> list[Turn]:
+    if not searches:
+        return reply
+    turns = [Turn("assistant")]
+    for search in searches:
+        add_tool_part(turns, search)
+    return turns + reply
 
 
 def read_model_turns(value: Any, role: str) -> list[Turn]:
@@ -138,6 +156,8 @@ def _message(message: dict[str, Any], role: str) -> list[Turn]:
     spoken = not content and (dig(message, "audio", "transcript") or dig(extra, "audio", "transcript"))
     turns = read_parts(spoken or content, role)
     last = turns[-1]
+    if role == "assistant" and not _SEARCH_KEYS.isdisjoint(message):
+        turns = _after(tolerantly(searches_of_message, message), turns)
     if not last.calls and not _CALL_KEYS.isdisjoint(message):
         listed = first_of(message, "tool_calls", "toolCalls")
         # LangChain sets aside the calls whose arguments it could not parse.

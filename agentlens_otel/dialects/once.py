@@ -7,6 +7,8 @@ T = TypeVar("T")
 
 
 class once(Generic[T]):
+    """Computes a property on first use, and keeps the value on the instance."""
+
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self._name = compute, compute.__name__
 

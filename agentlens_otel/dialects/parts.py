@@ -7,7 +7,8 @@ from typing import Any
 
 from agentlens_otel.dialects.decoding import CUT_MARK, decode, dig, first_of, media_placeholder
 from agentlens_otel.dialects.reply_text import without_thinking
-from agentlens_otel.dialects.tool_parts import ToolPart, tool_part, with_cited_text
+from agentlens_otel.dialects.searches import with_cited_text, without_ciphertext
+from agentlens_otel.dialects.tool_parts import ToolPart, tool_part
 from agentlens_otel.dialects.turns import Turn
 from agentlens_otel.dialects.view import tolerantly
 from agentlens_otel.text import as_text
@@ -20,6 +21,7 @@ THOUGHT_TYPES = (
     "reasoning_text",
     "reasoning_content",
     "thought",
+    "compaction",
 )
 _MEDIA_WORDS = ("image", "audio", "video", "file", "blob", "uri", "document", "binary", "inline", "media")
 _MEDIUM_KEYS = ("modality", "mime_type", "mimeType", "mediaType", "media_type")
@@ -95,7 +97,7 @@ def add_tool_part(turns: list[Turn], part: ToolPart) -> None:
         turn.calls.append(call)
         turn.ends_in_text = False
     if result:
-        result.result = result_value(result.result)
+        result.result = without_ciphertext(result_value(result.result))
         turns[-1].results.append(result)
 
 
@@ -131,8 +133,8 @@ def _document_text(part: dict[str, Any], kind: str) -> str | None:
         return guarded["text"] if "grounding_source" in (guarded.get("qualifiers") or ()) else None
     if passage := part if kind == "search_result" else part.get("searchResult"):
         return text_of(passage["content"])
-    if kind == "text_plain":
-        return part.get("text")
+    if kind in ("text_plain", "resource"):
+        return text_of(dig(part.get("resource") or part, "text"))
     holder = first_of(part, "document", "inlineData", "inline_data") or part
     source = holder["source"] if isinstance(holder.get("source"), dict) else holder
     if kind == "document" or "document" in part:

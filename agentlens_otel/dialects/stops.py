@@ -15,13 +15,17 @@ _ON_PURPOSE = re.compile(
     _MODULE + r"(?:Graph(?:Interrupt|BubbleUp|Drained)|NodeInterrupt|ParentCommand|ApprovalRequired"
     r"|CallDeferred|InterruptException|(?:Tool|Genkit)Interrupt(?:Error)?|HumanFeedbackPending"
     r"|WaitingForEvent|StopResponse|GeneratorExit|ClientDisconnect(?:ed)?|ResponseAborted"
-    r"|WorkflowCancelledByUser|RunCancelledException)\b"
+    r"|WorkflowCancelledByUser|RunCancelledException|WorkflowDone|StopAgentRun|BreakpointException"
+    r"|WebSocketDisconnect|ConnectionClosedOK|ClientAbortException"
+    # Frameworks and applications alike name an exception after what the run waits for.
+    r"|\w*(?:Approval|Confirmation|Elicitation|(?:User|Human)Input)(?:Required|Needed|Pending)\w*)\b"
     # LangGraph's exceptions as text, without their class.
     r"|[(\[]Interrupt\(value=|Command\((?:graph|update|goto)="
 )
 # A client that leaves causes these, and so does a timeout.
 _CANCELLED = re.compile(
-    _MODULE + r"(?:CancelledError|(?:APIUser)?AbortError)\b(?!.*time(?:d )?out)"
+    _MODULE + r"(?:CancelledError|(?:APIUser)?AbortError|(?:Operation|Task)CanceledException"
+    r"|CancellationException)\b(?!.*(?i:time(?:d )?out))"
     r"|(?:This operation|Request) was aborted\.?$|context canceled$"
 )
 _PAUSING_REASONS = ("interrupt", "interrupted", "suspended", "pause_turn", "aborted", "input-required")

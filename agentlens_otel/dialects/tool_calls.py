@@ -43,6 +43,15 @@ def leaves_the_run(call: Call) -> bool:
     return not call.failed and (call.awaits_approval or call.name in _ASKS_A_PERSON or is_handoff(call))
 
 
+def was_held_back(call: Call) -> bool:
+    """The OpenAI Agents SDK shows a wait for approval only as a tool span with arguments and no outcome."""
+    if call.failed or call.result is not None or not (call.asked_in and call.ran_in):
+        return False
+    span = call.ran_in[0]
+    outcomes = (*span.values("result", blank_too=True), *span.values("output", blank_too=True))
+    return not outcomes and bool(span.get("arguments") or span.get("input"))
+
+
 def submitted_answer(calls: Sequence[Call]) -> str | None:
     """The answer that some agents give as the argument of a pseudo-tool."""
     if not calls or not _ANSWER_TOOL.match(calls[-1].name or ""):

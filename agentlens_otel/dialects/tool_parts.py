@@ -49,6 +49,8 @@ def tool_part(part: dict[str, Any], kind: str) -> ToolPart | None:
         call.awaits_approval = kind.endswith("approval_request")
         call.hosted = not call.awaits_approval and (call.hosted or kind.startswith(_HOSTED_TYPES))
         return call if call.name or call.awaits_approval else None, None
+    if "toolCallId" in part and "state" in part:
+        return _with_its_state(part)
     if code := first_of(part, "executableCode", "executable_code"):
         return Call(_GEMINI_CODE, arguments=code, hosted=True), None
     if ran := first_of(part, "codeExecutionResult", "code_execution_result"):
@@ -74,17 +76,15 @@ def _built_in(item: dict[str, Any], tool: str) -> ToolPart:
     return call, Call(call.name, call.id, result=result, failed=failed or None)
 
 
-def grounding(candidate: dict[str, Any]) -> ToolPart | None:
-    """Gemini records its searches beside the reply. Of a web page it gives the address, not the text."""
-    metadata = first_of(candidate, "groundingMetadata", "grounding_metadata") or {}
-    queries = first_of(metadata, "webSearchQueries", "web_search_queries")
-    chunks = first_of(metadata, "groundingChunks", "grounding_chunks") or ()
-    passages = [p for chunk in chunks if (p := first_of(chunk, "retrievedContext", "retrieved_context"))]
-    if not queries and not passages:
-        return None
-    name = "google_search" if queries else "retrieval"
-    call = Call(name, arguments={"queries": queries} if queries else None, hosted=True)
-    return call, Call(name, result=passages or None)
+def _with_its_state(part: dict[str, Any]) -> ToolPart:
+    """A part of a Vercel UI message, which is named after its tool and changes as the call goes on."""
+    call = read_call(part)
+    call.name = call.name or str(part["type"]).removeprefix("tool-")
+    call.awaits_approval = part["state"] == "approval-requested"
+    if not str(part["state"]).startswith("output-"):
+        return call, None
+    failed = part["state"] == "output-error" or None
+    return call, Call(call.name, call.id, result=first_of(part, "output", "errorText"), failed=failed)
 
 
 def id_of(part: dict[str, Any]) -> str | None:
@@ -134,22 +134,3 @@ def _result(part: dict[str, Any], kind: str) -> Call:
     )
     name = name_of(part) or dig(part, "origin", "tool_name")
     return Call(name, id_of(part), result=result, failed=failed or None)
-
-
-def with_cited_text(parts: list[Any]) -> list[Any]:
-    """Anthropic encrypts the pages that it found. What the answer cites is all that can be read of them."""
-    cited: dict[Any, list[Any]] = {}
-    for part in parts:
-        for citation in dig(part, "citations") or ():
-            cited.setdefault(dig(citation, "url"), []).append(dig(citation, "cited_text"))
-
-    def readable(page: dict[str, Any]) -> dict[str, Any]:
-        kept = {key: value for key, value in page.items() if key != "encrypted_content"}
-        return kept | {"cited_text": cited[page["url"]]} if page.get("url") in cited else kept
-
-    return [
-        part | {"content": [readable(page) for page in part["content"]]}
-        if dig(part, "content", 0, "type") == "web_search_result"
-        else part
-        for part in parts
-    ]

@@ -9,9 +9,16 @@ from agentlens_otel.dialects.dialect import Field
 from agentlens_otel.dialects.view import SpanView, found
 
 _KEYS = {
-    "input_tokens": ("input_tokens", "prompt_tokens", "input", "inputTokens", "promptTokens"),
-    "output_tokens": ("output_tokens", "completion_tokens", "output", "outputTokens", "completionTokens"),
+    "input_tokens": (
+        *("input_tokens", "prompt_tokens", "input", "inputTokens", "promptTokens"),
+        *("promptTokenCount", "prompt_token_count"),
+    ),
+    "output_tokens": (
+        *("output_tokens", "completion_tokens", "output", "outputTokens", "completionTokens"),
+        *("candidatesTokenCount", "candidates_token_count"),
+    ),
 }
+_BESIDE_OUTPUT = ("thoughtsTokens", "thoughtsTokenCount", "thoughts_token_count")
 # Anthropic and Bedrock count these beside the input, where OpenAI and Gemini count them within it.
 _BESIDE_INPUT = (
     *("cache_read_input_tokens", "cache_creation_input_tokens"),
@@ -43,7 +50,7 @@ def _summed(usage: dict[str, Any], field: Field) -> float | None:
     elif side == "input":
         beside = sum(counts.get(key, 0) for key in _BESIDE_INPUT)
     else:
-        beside = counts.get("thoughtsTokens", 0)
+        beside = first_of(counts, *_BESIDE_OUTPUT) or 0
     # A total that the two plain counts make up shows that they already hold the rest.
     plain = sum(first_of(counts, *keys) or 0 for keys in _KEYS.values())
     is_included = first_of(counts, "total", "total_tokens", "totalTokens") == plain and beside <= float(

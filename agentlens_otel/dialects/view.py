@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 
 class SpanView:
+    """Reads the fields of one span through its dialects, and knows the span's place in its trace."""
+
     __slots__ = ("aside", "layout", "logs", "orphaned", "parent", "role", "root", "span", "top", "within")
 
     def __init__(self, span: Span, role: Role | None, layout: Layout) -> None:

@@ -69,4 +69,6 @@ class Definition:
 
 @dataclass(frozen=True, kw_only=True)
 class DefinedEvaluator(Definition, Evaluator):
+    """An evaluator whose fields are its settings, and so make up its version."""
+
     when: When | None = field(default=None, metadata=UNVERSIONED)

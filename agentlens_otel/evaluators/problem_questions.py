@@ -17,6 +17,8 @@ _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 
 
 class Named(NamedTuple):
+    """A problem's name and description, as a model gives them."""
+
     name: str
     description: str
 

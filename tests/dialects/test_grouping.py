@@ -155,3 +155,23 @@ def test_ten_thousand_spans(parent_of, make, runs):
     assert len(read) == runs
     assert sum(len(run.spans) for run in read) == 10_001
     assert read[0].to_json()["span_id"] == "top"
+
+
+def test_each_turn_in_a_genkit_agents_span_is_a_run():
+    def genkit(name, parent, at, kind, **more):
+        own = {"type": kind, "name": name} | more
+        return span(name, parent, at, {f"genkit:{key}": value for key, value in own.items()})
+
+    spans = [genkit("shop", None, (0, 100), "action", **{"metadata:subtype": "agent", "sessionId": "s"})]
+    for number in (1, 2):
+        turn, at = f"runTurn-{number}", (number * 20, number * 20 + 10)
+        path = f"/{{shop,t:action}}/{{{turn},t:flowStep}}"
+        spans += [
+            genkit(turn, "shop", at, "flowStep", path=path),
+            chat(f"m{number}", turn, at, f"Question {number}", f"Answer {number}"),
+        ]
+
+    assert [(run.input, run.output, run.agent, run.session_id) for run in runs_of(*spans)] == [
+        ("Question 1", "Answer 1", "shop", "s"),
+        ("Question 2", "Answer 2", "shop", "s"),
+    ]

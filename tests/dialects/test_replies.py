@@ -6,6 +6,7 @@ import json
 import pytest
 
 from agentlens_otel.dialects.decoding import CUT_MARK
+from agentlens_otel.dialects.searches import UNREADABLE_PAGE
 from agentlens_otel.model import ToolCall
 from tests.dialects.builders import (
     ANSWER,
@@ -73,7 +74,7 @@ HOSTED = {
         ToolCall(
             "web_search",
             ARGUMENTS,
-            [{"type": "web_search_result", "url": "u", "cited_text": ["12:00"]}],
+            [{"type": "web_search_result", "url": "u", "cited_text": ["12:00"], "content": UNREADABLE_PAGE}],
             False,
         ),
     ),
@@ -157,6 +158,16 @@ def test_a_reply_that_is_not_yet_an_answer(output, paused):
         f"<thinking>At 3?</thinking> {ANSWER}",
         f"At 3?\n</think>\n\n{ANSWER}",
         f"[THINK]At 3?[/THINK]{ANSWER}",
+        f"At 3?</think>{ANSWER}",
+        f"<think>At 3?</think>\n<answer>{ANSWER}</answer>",
+        f"<|channel>thought\nAt 3?<channel|>{ANSWER}",
+        f"<|START_THINKING|>At 3?<|END_THINKING|><|START_RESPONSE|>{ANSWER}<|END_RESPONSE|>",
+        f"analysisAt 3?assistantfinal{ANSWER}",
+        reply({"type": "compaction", "content": "So far: ferries"}, TEXT),
+        f"event: status\ndata: searching\n\nevent: token\ndata: {ANSWER}\n\nevent: end\ndata: END\n\n",
+        f'event: thinking\ndata: {{"text": "At 3?"}}\n\ndata: {{"answer": "{ANSWER}"}}\n\n',
+        f"data: {json.dumps(gemini({'text': 'At 3?', 'thought': True}, {'text': ANSWER}))}\n\n",
+        [{"choices": [{"delta": {"content": piece}}]} for piece in ("Yes, it leaves", " at noon.")],
         f"<|channel|>analysis<|message|>At 3?<|end|><|start|>assistant<|channel|>final<|message|>{ANSWER}",
         [{"type": "thinking", "thinking": "At 3?"}, TEXT],
         reply({"type": "output_audio", "transcript": ANSWER}),
@@ -310,3 +321,11 @@ def mcp(name, parent, request=1, at=(30, 40)):
 )
 def test_one_mcp_call_is_one_tool_call(spans, calls):
     assert len(run_of(agent("a"), *spans).tools) == calls
+
+
+def test_geminis_own_token_counts():
+    run = run_of(
+        generation(usage_details={"promptTokenCount": 9, "candidatesTokenCount": 3, "thoughtsTokenCount": 20})
+    )
+
+    assert (run.input_tokens, run.output_tokens) == (9, 23)

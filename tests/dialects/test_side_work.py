@@ -203,3 +203,24 @@ def test_a_pipeline_keeps_the_request_that_started_it():
     run = run_of(span("root"), rewrite, chat("n", "root", (30, 40), "Answer from: ferry Inishmore today"))
 
     assert (run.input, run.output) == (QUESTION, ANSWER)
+
+
+@pytest.mark.parametrize(
+    ("model", "last", "is_remark"),
+    [
+        ("small", "Fähre nach Inishmore", True),
+        ("small", "เวลาเรือข้ามฟาก", True),
+        ("small", '{"facts": ["pyta o prom"]}', True),
+        ("small", "Ja, sie fährt um zwölf.", False),
+        ("big", "Mittags ab Doolin", False),
+    ],
+)
+def test_a_late_call_that_is_sent_the_exchange_as_messages(model, last, is_remark):
+    sent = [said("user", QUESTION), said("assistant", ANSWER), said("user", "Bitte ganz kurz")]
+    run = run_of(
+        agent("a"),
+        chat("m", "a", attributes={"gen_ai.request.model": "big"}),
+        chat("n", "a", (30, 40), sent, last, {"gen_ai.request.model": model}),
+    )
+
+    assert run.output == (ANSWER if is_remark else last)

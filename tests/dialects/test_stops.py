@@ -93,3 +93,33 @@ def test_a_pause_without_an_exception(returned, called, paused):
 )
 def test_a_failure_that_only_an_attribute_records(attributes, error):
     assert run_of(span("a", attributes=attributes), chat("m", "a")).error == error
+
+
+@pytest.mark.parametrize(
+    ("error", "paused"),
+    [
+        ("UserInputRequiredException: ", True),
+        ("shop.RefundApprovalNeeded: 120", True),
+        ("WebSocketDisconnect: 1001", True),
+        ("System.OperationCanceledException: The operation was canceled.", True),
+        ("TaskCanceledException: canceled due to the configured HttpClient.Timeout", False),
+        ("ApprovalServiceError: 500", False),
+    ],
+)
+def test_stops_by_other_names(error, paused):
+    run = run_of(agent("a", error=error), chat("m", "a", reply=None))
+
+    assert (run.paused, run.error is None) == (paused, paused)
+
+
+@pytest.mark.parametrize(("result", "paused"), [(None, True), ("Booked", False), ("", False)])
+def test_an_approval_that_only_a_missing_result_shows(result, paused):
+    run = run_of(
+        agent("a"),
+        chat("m0", "a", (1, 2), reply=asks_for("timetable", ARGUMENTS, "c0")),
+        tool("t0", "a", (3, 4)),
+        chat("m", "a", reply=asks_for("book", ARGUMENTS)),
+        tool("t", "a", called="book", result=result),
+    )
+
+    assert run.paused == paused

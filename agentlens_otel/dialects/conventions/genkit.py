@@ -1,5 +1,6 @@
 """Genkit flows and actions."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ _ROLES = {
     "retriever": Role.RETRIEVAL,
     "evaluator": Role.GUARD,
 }
+_PATH_STEP = re.compile(r"/\{([^,}]+)")
 
 
 def _role(span: Span) -> Role:
@@ -34,6 +36,20 @@ def _model(span: Span, _: Sequence[Event]) -> Any:
     return span.attributes.get("genkit:name") if _role(span) is Role.MODEL else None
 
 
+def _is_agent(span: Span, _: Sequence[Event]) -> Any:
+    return span.attributes.get("genkit:metadata:subtype") == "agent" or None
+
+
+def _is_turn(span: Span, _: Sequence[Event]) -> Any:
+    return span.name.startswith("runTurn-") or None
+
+
+def _agent(span: Span, events: Sequence[Event]) -> Any:
+    """A turn is named by its number. Its agent is the step before it in its path."""
+    path = _PATH_STEP.findall(span.attributes.get("genkit:path", "")) if _is_turn(span, events) else ()
+    return path[-2] if len(path) > 1 else span.attributes.get("genkit:name")
+
+
 DIALECT = Dialect(
     name="Genkit",
     keys=("genkit:type",),
@@ -44,7 +60,9 @@ DIALECT = Dialect(
         "output": ("genkit:output",),
         "tool_name": ("genkit:name",),
         "paused": ("genkit:metadata:interrupt",),
-        "agent": ("genkit:name",),
+        "agent": (Derived("genkit:name", _agent),),
+        "has_turns": (Derived("genkit:metadata:subtype", _is_agent),),
+        "is_turn": (Derived("genkit:name", _is_turn),),
         "model": (Derived("genkit:name", _model),),
         "usage": (Derived("the usage in genkit:output", _usage),),
     },

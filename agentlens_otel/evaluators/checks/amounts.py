@@ -43,6 +43,8 @@ _CENT = Decimal("0.01")
 
 
 class Amount(NamedTuple):
+    """A sum of money in a text, with each value that it may stand for."""
+
     text: str
     # "1,250" is 1250 in one country and 1.25 in another.
     readings: frozenset[Decimal]

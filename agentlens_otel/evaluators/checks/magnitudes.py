@@ -4,15 +4,16 @@ import re
 
 _WORDS = {
     2: "hundred 百 백",
-    3: "k thousand mil mille mila tausend tsd duizend tys тыс тысяч тысячи ribu 千 천",
+    3: "k thousand mil mille mila tausend tsd duizend tys тыс тысяч тысячи ribu 千 천 हज़ार हजार ألف",
     4: "万 萬 만",
-    5: "lakh lakhs lac lacs l",
+    5: "lakh lakhs lac lacs l लाख",
     6: "m mm mn mln mio million millions millionen millón millones milhão milhões milione milioni miljoen"
-    " miljoner milyon млн миллион миллиона миллионов juta 百万 百萬 백만",
-    7: "crore crores cr 千万 千萬 천만",
+    " miljoner milyon млн миллион миллиона миллионов juta 百万 百萬 백만"
+    " milion miliony milionów milionu triệu مليون",
+    7: "crore crores cr करोड़ करोड 千万 千萬 천만",
     8: "億 亿 억",
     9: "b bn billion billions mrd mld milliard milliards milliarde milliarden miliardo miliardi miljard"
-    " bilhão bilhões млрд miliar",
+    " bilhão bilhões млрд miliar milyar miliard miliardy miliardów مليار",
     10: "百億 百亿 백억",
     11: "千億 千亿 천억",
     12: "t tn trillion billionen billón billones trilhão trilhões 兆 万亿 조",

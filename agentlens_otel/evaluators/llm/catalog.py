@@ -30,6 +30,8 @@ _DECISION_WINDOWS = {r"\bjev\b": 32_768, "^laya/multilingual": 1024, "^laya/": 5
 
 
 class ModelFacts(NamedTuple):
+    """What litellm's list says about a model."""
+
     provider: str = ""
     # USD a token: input, output.
     price: tuple[float, float] | None = None
