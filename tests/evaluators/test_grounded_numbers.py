@@ -278,3 +278,12 @@ PIECES = [
 def test_what_is_copied_from_the_request_is_grounded(text):
     assert GroundedNumbers().evaluate(Run(text, text)).outcome == "pass"
     assert GroundedNumbers().evaluate(Run("price: 3.10, 2 of them, 5%", text)).outcome != "error"
+
+
+@pytest.mark.parametrize(("answer", "value"), [("₹2 करोड़", 2 * 10**7), ("€3 milyar", 3 * 10**9)])
+def test_magnitudes_in_hindi_and_turkish(answer, value):
+    def passes(given):
+        return GroundedNumbers().evaluate(Run("How much?", answer, context=(f"Revenue: {given}",))).passed
+
+    assert passes(value)
+    assert not passes(value * 7000)
