@@ -10,11 +10,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from agentlens_otel.evaluators.base import Evaluator
 
 _MAX_DEPTH = 30
+# Python shortens the `repr` of a longer pattern.
+_PATTERN_CHARS_SHOWN = 200
+_VALUE_TYPES = (re.Pattern, str, set, frozenset, dict, list, tuple)
 _NOT_A_SETTING = re.compile(r"^_|(key|token|secret|password|headers|id)$", re.IGNORECASE)
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
@@ -74,11 +78,16 @@ def _plain(value: Any, within: tuple[int, ...]) -> Any:
             key if isinstance(key, str | int | float) else _text(key, inner): _plain(each, inner)
             for key, each in value.items()
         }
+    # A method such as `pattern.search` or `words.__contains__` stands for the value that it is bound to.
+    if inspect.isroutine(value) and isinstance(owner := getattr(value, "__self__", None), _VALUE_TYPES):
+        return [_name(value), _plain(owner, inner)]
     if isinstance(value, partial) or (inspect.isroutine(value) and _is_users(value)):
         return code_digest(value, within)
+    if isinstance(value, re.Pattern) and len(repr(value.pattern)) > _PATTERN_CHARS_SHOWN:
+        return [value.pattern, value.flags]
     if isinstance(value, type) or inspect.isroutine(value):
         return _name(value)
-    if not isinstance(value, Enum) and _is_users(type(value)):
+    if isinstance(value, SimpleNamespace) or (not isinstance(value, Enum) and _is_users(type(value))):
         return [_name(value), _plain(_fields(value), inner)]
     if not callable(value) and " at 0x" not in repr(value):
         return repr(value)

@@ -1,8 +1,10 @@
 """Users' own evaluators get the same guards, masks and budget live and offline."""
 
+import re
 import threading
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -52,6 +54,9 @@ def with_parameter(run, case, banned):
         pytest.param(lambda word: closing_over(closing_over([word])), id="function"),
         pytest.param(lambda word: closing_over(LLMPassFail(word)), id="judge"),
         pytest.param(lambda word: with_default([f"{word}!"]), id="default"),
+        pytest.param(lambda word: closing_over(re.compile("a|" * 150 + word)), id="long pattern"),
+        pytest.param(lambda word: closing_over(re.compile(word).search), id="built-in method"),
+        pytest.param(lambda word: closing_over(SimpleNamespace(rule=Banned(word))), id="namespace"),
         pytest.param(Banned, id="object"),
         pytest.param(lambda word: Banned(word).check, id="method"),
         pytest.param(lambda word: partial(with_parameter, banned=Banned(word)), id="partial"),

@@ -40,6 +40,8 @@ Q = TypeVar("Q")
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """What to send to a model, the form that its reply must have, and the runs that it is about."""
+
     # The messages, shortened to at most this many bytes.
     render: Callable[[int], Sequence[Message]]
     form: Form
