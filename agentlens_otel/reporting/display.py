@@ -146,7 +146,7 @@ def _headline(report: VersionReport) -> str:
     if figures.judge_rate:
         return f"Judge's pass rate {rate_text(figures.judge_rate)} {basis}."
     if figures.errors or figures.skipped:
-        return "No verdicts: every sampled run ended in an error or was skipped."
+        return "No verdicts: every result so far is an error or was skipped."
     return "No verdicts."
 
 

@@ -116,6 +116,9 @@ def rows(*table):
         ("openai", 400, "Billing hard limit has been reached", "spending limit"),
         ("openrouter", 403, "Key limit exceeded (total limit).", "spending limit"),
         ("openrouter", 403, "Forbidden", "rejected"),
+        ("openai", 429, "Your account is not active, please check your billing details.", "credit"),
+        ("openai", 400, "Model Not Exist", "no such model"),
+        ("xai", 403, "Your newly created team doesn't have any credits yet.", "credit"),
         ("ollama", 404, "model 'scripted' not found", "no such model"),
         ("ollama", 500, "model requires more system memory (9 GiB) than is available", "context_tokens"),
     ),
@@ -150,6 +153,9 @@ def test_jobs_wait_for_what_only_the_user_can_mend(judge, judge_server, provider
         ("gemini", 400, "The input token count (9001) exceeds the maximum number of tokens allowed (8192)."),
         ("xai", 400, "This model's maximum prompt length is 8192 but the request contains 9001 tokens."),
         ("ollama", 400, "the input length exceeds the context length"),
+        ("openai", 422, "Input validation error: `inputs` must have less than 4096 tokens. Given: 9000"),
+        ("openai", 400, "Range of input length should be [1, 30720]"),
+        ("openai", 400, "Invalid request: Your request exceeded model token limit: 8192"),
     ),
 )
 def test_a_prompt_that_is_too_large_is_shortened(judge, judge_server, provider, status, said):

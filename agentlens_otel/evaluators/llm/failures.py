@@ -21,7 +21,8 @@ _BAD_KEY = re.compile(r"api.?key not valid|(invalid|incorrect).{0,3}api.?key|api
 _NO_QUOTA = re.compile(
     r"insufficient.(quota|credits|balance)|exceeded your current quota|credit balance is too low"
     r"|reached your specified (\w+ )?API usage limits|spend.limit.reached|billing.hard.limit"
-    r"|key limit exceeded|budget has been exceeded|spending (limit|cap)",
+    r"|key limit exceeded|budget has been exceeded|spending (limit|cap)"
+    r"|billing.not.active|account is not active|have any credits|arrearage",
     re.I,
 )
 _NO_ACCESS = re.compile(
@@ -34,7 +35,8 @@ _PASSING_QUOTA = re.compile(r"per.?minute|retry.?delay|retry in", re.I)
 _NO_MODEL = re.compile(
     r"provider not provided|model.not.found|invalid model|not a valid model"
     r"|model\W{1,3}\S+ (was )?(not found|does not exist)|model identifier is invalid"
-    r"|has been decommissioned|reached the end of its life|n.t support the model that you provided",
+    r"|has been decommissioned|reached the end of its life|n.t support the model that you provided"
+    r"|model not exist|unknown.model\b",
     re.I,
 )
 _NO_ADDRESS = re.compile(r"api_base is required|requires api_base|or pass api_base", re.I)
@@ -44,7 +46,8 @@ _TOO_LONG = re.compile(
     r"context.?(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
     r"|maximum (allowed )?(model|prompt|input) length|input token count.{0,30}exceeds"
     r"|input tokens exceed|reduce the length of the messages|max_new_tokens. must be <="
-    r"|string_above_max_length|string too long",
+    r"|string_above_max_length|string too long|must have less than \d+ tokens|range of input length"
+    r"|exceeded model token limit|prompt token count.{0,30}exceeds",
     re.I,
 )
 # One request is above the account's limit for a whole minute, so waiting cannot help.
