@@ -28,9 +28,10 @@ RELEASE = "release"
 _NOWHERE: Mapping[str, str] = {}
 _LATEST_WITHIN = 90 * DAY
 _RELEASES_SHOWN = 4
-# An answer that took this many runs to work out is kept for a minute, because the inbox asks on every view.
-_COSTLY_RUNS = 2000
-_KEPT_SECONDS = 60
+# An answer that took this many runs to work out is kept, because the inbox asks on every view.
+# With so many runs, a few minutes' more change little.
+_COSTLY_RUNS = 3000
+_KEPT_SECONDS = 300
 _KEPT_ANSWERS = 64
 
 

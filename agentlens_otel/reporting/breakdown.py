@@ -81,9 +81,8 @@ def _sides(
     kept: KeptRuns, report: VersionReport, by: str, classifier: VersionReport | None
 ) -> Iterator[Side]:
     version: Version = report.version
-    judged = kept.results(version)
-    table = kept.table(version, judged, [classifier.version] if classifier else [])
-    results = [each.result for each in judged]
+    results = kept.results(version)
+    table = kept.table(version, results, [classifier.version] if classifier else [])
     outcomes = np.array([result.outcome for result in results])
     categories = np.array([result.category or "" for result in results])
     kinds: dict[str, Column] = {name: outcomes == name for name in OUTCOMES}

@@ -31,14 +31,6 @@ class Selection(NamedTuple):
     where: Mapping[str, str]
 
 
-class Judged(NamedTuple):
-    """A kept run with one evaluator's result."""
-
-    is_after: bool
-    run: RunParts
-    result: CountedResult
-
-
 def parts_of_slice(part: Slice) -> list[Part]:
     named = (("agent", part.agent), ("service", part.service), *part.dimensions)
     return [Part(name, value) for name, value in named if value]
@@ -74,89 +66,101 @@ class KeptRuns:
             for each in selections
         ]
         self.is_thinned = any(len(runs) == limit for runs in sides)
-        self._runs = {run.key: (bool(number), run) for number, runs in enumerate(sides) for run in runs}
-        self._results: defaultdict[tuple[str, str], list[Judged]] = defaultdict(list)
+        self._runs = [run for runs in sides for run in runs]
+        self._places = {run.key: place for place, run in enumerate(self._runs)}
+        self._is_after = np.arange(len(self._runs)) >= (len(sides[0]) if sides else 0)
+        self._had_chance = np.array([run.had_chance for run in self._runs], bool)
+        self._results: defaultdict[tuple[str, str], list[CountedResult]] = defaultdict(list)
         self._turn_categories: dict[Version, dict[Key, tuple[str, float]]] = {}
-        for result in run_parts.counted_results(db, self._runs, sorted(set(evaluators))):
-            self._results[result[2:4]].append(Judged(*self._runs[result[:2]], result))
+        for result in run_parts.counted_results(db, self._places, sorted(set(evaluators))):
+            self._results[result[2:4]].append(result)
 
     def __len__(self) -> int:
         return len(self._runs)
 
-    def results(self, version: Version) -> list[Judged]:
+    def results(self, version: Version) -> list[CountedResult]:
         return self._results[version[:2]]
 
-    def verdicts(self, version: Version) -> list[Judged]:
-        return [each for each in self.results(version) if each.result.outcome in ("pass", "fail")]
+    def verdicts(self, version: Version) -> list[CountedResult]:
+        return [each for each in self.results(version) if each.outcome in ("pass", "fail")]
 
     @cached_property
-    def _conversations(self) -> dict[tuple[str, str | None], int]:
-        turns = Counter((run.slice.service, run.session_id) for _, run in self._runs.values())
+    def _conversations(self) -> Column:
+        names = [(run.slice.service, run.session_id) for run in self._runs]
         # An id that all runs share says nothing of which belong together.
-        shared = (name for name, count in turns.items() if name[1] and 1 < count < len(self._runs))
-        return {name: number for number, name in enumerate(shared)}
+        shared = (name for name, turns in Counter(names).items() if name[1] and 1 < turns < len(names))
+        numbers = {name: number for number, name in enumerate(shared)}
+        return np.array([numbers.get(name, ALONE) for name in names], int)
 
-    def rows(self, version: Version, judged: Sequence[Judged]) -> Rows:
+    @cached_property
+    def _parts_of_runs(self) -> dict[Part, Column]:
+        return _parts(self._runs)
+
+    def _places_of(self, results: Sequence[CountedResult]) -> Column:
+        return np.array([self._places[each[:2]] for each in results], int)
+
+    def rows(self, version: Version, results: Sequence[CountedResult]) -> Rows:
+        places = self._places_of(results)
+        # The passes of runs like one that had no chance are unknown, so its failure cannot count either.
+        counts = self._had_chance[places] | version.is_judge
         return Rows.of_runs(
-            [each.is_after for each in judged],
-            [each.result.outcome == "fail" for each in judged],
-            # The passes of runs like one that had no chance are unknown, so its failure cannot count either.
-            [(version.is_judge or each.run.had_chance) / each.result.probability for each in judged],
-            [
-                self._conversations.get((each.run.slice.service, each.run.session_id), ALONE)
-                for each in judged
-            ],
+            self._is_after[places],
+            [each.outcome == "fail" for each in results],
+            counts / np.array([each.probability for each in results]),
+            self._conversations[places],
             keeps_every_failure=not version.is_judge,
         )
 
-    def table(self, version: Version, judged: Sequence[Judged], classifiers: Iterable[Version]) -> Table:
-        used: list[tuple[Iterable[str], Iterable[str]]] = [
-            (each.run.tools, each.run.models) for each in judged
-        ]
+    def table(
+        self, version: Version, results: Sequence[CountedResult], classifiers: Iterable[Version]
+    ) -> Table:
+        places = self._places_of(results)
         if version.scope == "conversation":
-            whole = run_parts.used_in_conversations(self._db, {each.run.key for each in judged})
-            used = [whole.get(each.run.key, own) for each, own in zip(judged, used, strict=True)]
-        # Where two parts have the very same runs, the earlier is the one that is named.
-        parts = members([tuple(tools) for tools, _ in used], lambda names: (Part("tool", n) for n in names))
-        parts |= members(
-            [tuple(models) for _, models in used], lambda names: (Part("model", n) for n in names)
-        )
-        of_slices = members([each.run.slice for each in judged], parts_of_slice)
-        # A user's own dimension called `tool` or `model` keeps that name.
-        taken = {part.factor for part in of_slices}
-        parts = {part: rows for part, rows in parts.items() if part.factor not in taken} | of_slices
+            parts = _parts(run_parts.as_whole_conversations(self._db, [self._runs[at] for at in places]))
+        else:
+            parts = {part: rows[places] for part, rows in self._parts_of_runs.items()}
         known = {}
         for classifier in classifiers:
             name = classifier.evaluator
-            categories, known[name] = self._categories(version, judged, classifier)
+            categories, known[name] = self._categories(version, results, classifier)
             parts |= members(categories, lambda value, name=name: [Part(name, value)] if value else [])
-        return Table(self.rows(version, judged), parts, known)
+        return Table(self.rows(version, results), parts, known)
 
     def _categories(
-        self, version: Version, judged: Sequence[Judged], classifier: Version
+        self, version: Version, results: Sequence[CountedResult], classifier: Version
     ) -> tuple[list[str], Column]:
         """Each run's category, and the factor by which needing one as well raises its weight."""
         is_one_draw = classifier.scope == version.scope
         if is_one_draw:
             given = {
-                run.key: (result.category, result.probability)
-                for _, run, result in self.results(classifier)
-                if result.category and result.outcome != "error"
+                each[:2]: (each.category, each.probability)
+                for each in self.results(classifier)
+                if each.category and each.outcome != "error"
             }
         else:
             if classifier not in self._turn_categories:
                 self._turn_categories[classifier] = run_parts.conversation_categories(
-                    self._db, self._runs, *classifier[:2]
+                    self._db, self._places, *classifier[:2]
                 )
             given = self._turn_categories[classifier]
-        found = [given.get(each.run.key, ("", 0.0)) for each in judged]
+        found = [given.get(each[:2], ("", 0.0)) for each in results]
         # With one random number, a run has both results if it has the less likely. A turn and its
         # conversation have a number each, so their chances multiply.
         factors = [
-            chance and (max(1, each.result.probability / chance) if is_one_draw else 1 / chance)
-            for each, (_, chance) in zip(judged, found, strict=True)
+            chance and (max(1, each.probability / chance) if is_one_draw else 1 / chance)
+            for each, (_, chance) in zip(results, found, strict=True)
         ]
         return [category for category, _ in found], np.array(factors, float)
+
+
+def _parts(runs: Sequence[RunParts]) -> dict[Part, Column]:
+    """Where two parts have the very same runs, the earlier is the one that a finding names."""
+    used = members([run.tools for run in runs], lambda names: (Part("tool", name) for name in names))
+    used |= members([run.models for run in runs], lambda names: (Part("model", name) for name in names))
+    of_slices = members([run.slice for run in runs], parts_of_slice)
+    # A user's own dimension called `tool` or `model` keeps that name.
+    taken = {part.factor for part in of_slices}
+    return {part: rows for part, rows in used.items() if part.factor not in taken} | of_slices
 
 
 def can_group(version: Version, classifier: Version) -> bool:

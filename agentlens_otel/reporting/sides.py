@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from agentlens_otel.reporting.kept_runs import (
-    Judged,
     KeptRuns,
     Selection,
     agrees_with_counts,
@@ -20,6 +19,7 @@ from agentlens_otel.store import rates as stored
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.problems import Problem
 from agentlens_otel.store.rates import Sums, Version
+from agentlens_otel.store.run_parts import CountedResult
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import HOUR, Window
 from agentlens_otel.trust.changes import ProblemShift, Table, Verdicts
@@ -144,10 +144,11 @@ def problem_shifts(
 ) -> dict[str, ProblemShift] | None:
     """None unless nearly all the failures of both sides were sorted against one list."""
     judged = kept.verdicts(version)
-    rows = kept.rows(version, judged)
     if not version.is_judge and verdicts.runs:
-        judged = [each for each in judged if each.result.outcome == "fail"]
+        judged = [each for each in judged if each.outcome == "fail"]
         rows = _with_counted_passes(kept.rows(version, judged), verdicts.totals.rows.shift())
+    else:
+        rows = (verdicts.runs or verdicts.totals).rows
     sorted_into = _sorted_into(judged)
     padding = [""] * (len(rows.weight) - len(judged))
     unsorted = np.array([name is None for name in (*sorted_into, *padding)], bool)
@@ -164,9 +165,9 @@ def problem_shifts(
     return shifts
 
 
-def _sorted_into(judged: Sequence[Judged]) -> list[str | None]:
+def _sorted_into(judged: Sequence[CountedResult]) -> list[str | None]:
     """Each failure's problem, or None unless it was sorted against the usual list. Empty for a pass."""
-    editions = Counter(each.result.problem_edition for each in judged if each.result.problem)
+    editions = Counter(each.problem_edition for each in judged if each.problem)
     usual = max(filter(None, editions), key=editions.__getitem__, default=None)
     return [
         ""
@@ -174,7 +175,7 @@ def _sorted_into(judged: Sequence[Judged]) -> list[str | None]:
         else result.problem
         if result.problem and result.problem_edition in (None, usual)
         else None
-        for _, _, result in judged
+        for result in judged
     ]
 
 

@@ -92,7 +92,7 @@ def _used(db: Database, rows: Sequence[Row]) -> dict[Key, tuple[Sequence[str], S
             # It refuses NaN and lone surrogates.
             document = json.loads(text)
         tools = _names(call["name"] for call in document.get("tools", ()))
-        used[key[0], key[1]] = tools, _names([document.get("model")])
+        used[key[0], key[1]] = tuple(tools), tuple(_names([document.get("model")]))
     return used
 
 
@@ -116,19 +116,23 @@ def counted_results(db: Database, keys: Collection[Key], evaluators: Sequence[st
     return list(map(CountedResult._make, _of_traces(db, select, keys, evaluators)))
 
 
-def used_in_conversations(db: Database, last_runs: Collection[Key]) -> dict[Key, tuple[set[str], set[str]]]:
-    """The tools and models of all the turns of the conversations that end at these runs."""
+def as_whole_conversations(db: Database, last_runs: Sequence[RunParts]) -> list[RunParts]:
+    """Each with the tools and models of all the turns of the conversation that ends at it."""
     select = (
         "SELECT r.trace_id, r.span_id, p.trace_id, p.span_id, p.tools, p.models FROM kept_conversations r"
         " CROSS JOIN kept_turns t CROSS JOIN run_parts p WHERE t.conversation = r.conversation"
         " AND p.trace_id = t.trace_id AND p.span_id = t.span_id AND"
     )
-    rows = list(_of_traces(db, select, last_runs))
+    rows = list(_of_traces(db, select, {run.key for run in last_runs}))
     used, found = _used(db, [row[2:] for row in rows]), dict[Key, tuple[set[str], set[str]]]()
     for row in rows:
         for names, more in zip(found.setdefault(row[:2], (set(), set())), used[row[2:4]], strict=True):
             names.update(more)
-    return found
+    return [
+        run._replace(tools=tuple(sorted(tools)), models=tuple(sorted(models)))
+        for run in last_runs
+        for tools, models in [found.get(run.key, (run.tools, run.models))]
+    ]
 
 
 def conversation_categories(

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from agentlens_otel.model import EvalResult, ToolCall
+from agentlens_otel.reading import StoreReader
 from agentlens_otel.reporting import changes as comparing
 from agentlens_otel.store.problems import Problem, Problems
 from tests.support.judged_store import MIDNIGHT, cli, cli_json
@@ -204,3 +205,14 @@ def test_by_category_a_run_weighs_as_its_less_likely_result(store):
         assert holds(side["judge_rate"], 0.8)
         assert side["judge_rate"]["low"] > 0.65
     assert "billing" in cli("report", "--by", "topic", "--evaluator", "polite").stdout
+
+
+def test_a_costly_answer_is_kept_for_five_minutes(store, monkeypatch):
+    monkeypatch.setattr("agentlens_otel.reading.changes._COSTLY_RUNS", 4)
+    store.fill(1, 1, release="1")
+    store.fill(1, 1, release="2", at=MIDNIGHT + 1)
+    reader = StoreReader(store.db).changes
+    reader.latest_release(MIDNIGHT + 10)
+    store.fill(1, 1, release="3", at=MIDNIGHT + 20)
+
+    assert [reader.latest_release(MIDNIGHT + later).changes.after for later in (300, 311)] == ["2", "3"]
