@@ -16,6 +16,8 @@ _SCORE_BOUNDS = [step / 10 for step in range(11)]
 _SECONDS_BOUNDS = [0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 300, 1800, 21600]
 # Labels whose values come from our configuration or code, not from traffic.
 _TRUSTED = {"evaluator", "version", "judge_model", "outcome", "decision", "criterion"}
+# Problems come and go, so their gauges keep to the commonest instead of the first.
+_TRUSTED |= {"problem"}
 
 
 class Metrics:

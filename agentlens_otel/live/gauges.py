@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from agentlens_otel.calibration.calibration import calibration_of
 from agentlens_otel.config import Config
 from agentlens_otel.emit.metrics import Metrics
+from agentlens_otel.live.problem_gauges import ProblemGauges
 from agentlens_otel.reporting.alarms import current_alarms
 from agentlens_otel.reporting.rates import Figures
 from agentlens_otel.reporting.report import build_report
@@ -70,6 +71,8 @@ def register_store_gauges(
             for each in versions(store.db)
         ],
     )
+
+    ProblemGauges(store.db, config, clock).register(metrics)
 
     @lru_cache(maxsize=1)
     def report(period: float) -> dict[str, list[tuple[dict[str, str], float]]]:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from collector.dashboards import health, scores, trust
+from collector.dashboards import findings, health, scores, trust
 
 
 @click.command()
@@ -22,7 +22,7 @@ from collector.dashboards import health, scores, trust
 def main(triage_url: str, out: Path) -> None:
     """Write the Grafana dashboards as JSON."""
     out.mkdir(parents=True, exist_ok=True)
-    for module in (scores, trust, health):
+    for module in (scores, findings, trust, health):
         dashboard = module.build(triage_url.rstrip("/")).build()
         for number, panel in enumerate(dashboard.panels or (), 1):
             panel.id_val = number

@@ -35,6 +35,14 @@ def stored(metric: str, *matchers: str, by: Labels = ()) -> str:
     return _aggregate("max", by, series(metric, *matchers))
 
 
+def with_scope(figure: str, *matchers: str) -> str:
+    """Adds the label `scope` to a figure by evaluator version: whether it is of runs or of conversations."""
+    # One look at the whole range covers earlier versions too, also from before this metric was scraped.
+    info = f"last_over_time({series('evaluator_info', *matchers)}[$__range] @ end())"
+    scopes = _aggregate("max", (*INSTRUMENT, "scope"), info)
+    return f"({figure}) * on ({', '.join(INSTRUMENT)}) group_left (scope) {scopes}"
+
+
 def quantile(share: float, histogram: str, *matchers: str, by: Labels) -> str:
     return f"histogram_quantile({share}, {increase(f'{histogram}_bucket', *matchers, by=('le', *by))})"
 

@@ -7,10 +7,19 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from collector.dashboards import layout, promql
 from collector.dashboards.layout import PERCENT, band, graph, inbox
-from collector.dashboards.promql import DECIDED, EVALUATOR, INSTRUMENT, SERVICE, VERSION, increase, pass_rate
+from collector.dashboards.promql import (
+    DECIDED,
+    EVALUATOR,
+    INSTRUMENT,
+    SERVICE,
+    VERSION,
+    increase,
+    pass_rate,
+    with_scope,
+)
 
 _CHOSEN = (SERVICE, EVALUATOR)
-_NAME = "{{evaluator}} {{version}}"
+_NAME = "{{evaluator}} {{version}}, of {{scope}}s"
 _WEIGHTED = "Each verdict is weighted by 1 / its chance of being sampled."
 
 
@@ -52,7 +61,8 @@ def _summary() -> table.Panel:
         "Errors": count('outcome="error"'),
         "Skipped": f"{skipped} / ({weight()} > 0)",
     }
-    description = f"{_WEIGHTED} Errors and skipped runs are outside the pass rate."
+    description = f"{_WEIGHTED} Errors and skips are outside the pass rate. `scope` says what it is of."
+    columns = {name: with_scope(query) for name, query in columns.items()}
     return layout.listing(
         "Evaluators in this time range", description, columns, {"Pass rate": PERCENT, "Skipped": PERCENT}
     ).data_links([inbox(*INSTRUMENT, source="__data.fields")])
@@ -60,27 +70,30 @@ def _summary() -> table.Panel:
 
 def _pass_rate_by(title: str, *labels: str) -> timeseries.Panel:
     name = "".join(f"{{{{{label}}}}}: " for label in labels) + _NAME
-    panel = graph(title, _WEIGHTED, {name: pass_rate(*_CHOSEN, by=labels)}, unit=PERCENT)
+    panel = graph(title, _WEIGHTED, {name: with_scope(pass_rate(*_CHOSEN, by=labels))}, unit=PERCENT)
     return panel.data_links([inbox(*INSTRUMENT, *labels)])
 
 
 def _mean_score() -> timeseries.Panel:
     scores = increase("evaluation_score_weighted_total", *_CHOSEN, by=INSTRUMENT)
     weight = increase("evaluations_weighted_total", *_CHOSEN, DECIDED, by=INSTRUMENT)
-    panel = graph("Mean score", _WEIGHTED, {_NAME: f"{scores} / ({weight} > 0)"}, unit="none")
+    panel = graph("Mean score", _WEIGHTED, {_NAME: with_scope(f"{scores} / ({weight} > 0)")}, unit="none")
     return panel.max(1).data_links([inbox(*INSTRUMENT)])
 
 
 def _criteria() -> timeseries.Panel:
     rate = promql.share("pass", "criteria_weighted_total", *_CHOSEN, by=(*INSTRUMENT, "criterion"))
-    panel = graph("Pass rate by criterion", _WEIGHTED, {"{{criterion}}: " + _NAME: rate}, unit=PERCENT)
+    panel = graph(
+        "Pass rate by criterion", _WEIGHTED, {"{{criterion}}: " + _NAME: with_scope(rate)}, unit=PERCENT
+    )
     return panel.no_value("No judge has several criteria").data_links([inbox(*INSTRUMENT, "criterion")])
 
 
 def _weighted() -> timeseries.Panel:
     return band(
         "Weighted pass rate",
-        f"With its 95% interval. {_WEIGHTED} The judge's own mistakes are not corrected.",
+        f"Of runs or conversations, as in the table above, with its 95% interval. {_WEIGHTED} "
+        "The judge's own mistakes are not corrected.",
         pass_rate(*_CHOSEN, VERSION),
         *promql.pass_rate_band(*_CHOSEN, VERSION),
         width=12,
@@ -113,7 +126,7 @@ def _corrected() -> timeseries.Panel:
         promql.stored("pass_rate_corrected", *_CHOSEN, VERSION, f'bound="{bound}"', by=by)
         for bound in ("estimate", "low", "high")
     )
-    description = "The share of the last 7 days' runs that people would pass, with its 95% interval."
+    description = "The share of 7 days' runs or conversations that people would pass, with its 95% interval."
     return (
         band("Corrected pass rate: $service", description, estimate, low, high, width=24)
         .repeat("service")

@@ -4,7 +4,15 @@ from grafana_foundation_sdk.builders import dashboard, table, timeseries
 
 from collector.dashboards import layout
 from collector.dashboards.layout import PERCENT, USD, figure, graph, inbox, judge_page
-from collector.dashboards.promql import EVALUATOR, INSTRUMENT, SERVICE, increase, per_minute, stored
+from collector.dashboards.promql import (
+    EVALUATOR,
+    INSTRUMENT,
+    SERVICE,
+    increase,
+    per_minute,
+    stored,
+    with_scope,
+)
 
 _PER_SERVICE = (*INSTRUMENT, "service")
 _YES_OR_NO = "bool_yes_no"
@@ -69,8 +77,9 @@ def _rates() -> table.Panel:
     }
     return layout.listing(
         "Pass rates over 7 days",
-        "The gap between the judge's rate and the corrected one is the judge's bias.",
-        rates | counts,
+        "The gap between the judge's rate and the corrected one is the judge's bias. "
+        "`scope` says what they are rates of.",
+        {name: with_scope(query) for name, query in (rates | counts).items()},
         dict.fromkeys(rates, PERCENT),
     ).data_links([inbox(*_PER_SERVICE, source="__data.fields")])
 
@@ -82,7 +91,7 @@ def _alarms() -> table.Panel:
         "Floor": _of_service("alarm_floor"),
     }
     units = {"Raised": _YES_OR_NO, "Learning its floor": _YES_OR_NO, "Floor": PERCENT}
-    panel = layout.listing("Alarms", "An alarm stays raised until it is acknowledged.", columns, units)
+    panel = layout.listing("Alarms", "Raised until acknowledged, or a week without verdicts.", columns, units)
     return panel.span(12).data_links([inbox(*_PER_SERVICE, source="__data.fields")])
 
 

@@ -63,7 +63,8 @@ def test_versions_are_never_merged(query):
     """Only the funnel's count of verdicts, which is no score, goes across versions."""
     for selector, aggregation in selectors(query.expr):
         if re.match(
-            "agentlens_(evaluation|criteri|pass_rate|report|labels|calibration|alarm)", selector.name
+            "agentlens_(evaluation|criteri|pass_rate|report|labels|calibration|alarm|categor|problem)",
+            selector.name,
         ):
             assert "version" in aggregation.modifier.labels
 

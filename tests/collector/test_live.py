@@ -39,6 +39,7 @@ EVALUATORS = [
     {"llm_rubric": {"name": "helpful", "criteria": "Helps"}},
     {"llm_checklist": {"name": "manners", "criteria": ["Greets", "Signs off"]}},
     {"llm_classify": {"name": "mood", "categories": ["kind", "rude"], "fail_on": ["rude"]}},
+    {"llm_pass_fail": {"name": "whole", "criteria": "Helps", "scope": "conversation"}},
     {"max_steps": 12},
 ]
 
@@ -139,6 +140,7 @@ def test_prometheus_scrapes_serve(judge_server, backend, monkeypatch):
         "judge": judge_server.settings | {"price": {"input": 1, "output": 2}},
         "evaluators": EVALUATORS,
         "sampling": {"rate": 1, "budget_usd_per_day": 1000},
+        "assembly": {"settle": 0.1, "conversation_idle": 0.1},
         "alarm": {"floor": 0.9},
         "export": {"endpoint": backend.url},
     }
@@ -163,7 +165,10 @@ def check_panels(prometheus):
     for query in queries():
         wanted = set(re.findall(r"\{\{(\w+)\}\}", query.legend))
         wanted |= set(re.findall(r"__(?:field\.labels|data\.fields)\.(\w+)", json.dumps(query.panel)))
-        for chosen in ({}, {"job": "agentlens", "service": "shop", "evaluator": "helpful|manners"}):
+        for chosen in (
+            {},
+            {"job": "agentlens", "service": "shop", "evaluator": "helpful|manners|mood|whole"},
+        ):
             found = prometheus.query(interpolate(query.template, **chosen))
 
             assert found, str(query)
@@ -183,8 +188,8 @@ def check_variables(prometheus):
     assert offered == {
         "job": {"agentlens"},
         "service": {"shop"},
-        "evaluator": {"helpful", "manners", "max_steps"},
-        "version": {"helpful", "manners"},
+        "evaluator": {"helpful", "manners", "mood", "whole", "max_steps"},
+        "version": {"helpful", "manners", "mood", "whole"},
     }
 
 

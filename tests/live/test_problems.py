@@ -176,6 +176,16 @@ def test_a_person_renames_merges_mutes_and_resolves_and_a_problem_comes_back():
         )
 
 
+def test_a_problems_gauges_have_its_id_and_never_its_name():
+    with Serve({"evaluators": ["no_error"]}) as serve:
+        sort_out(serve, timeouts(2) + runs(6, GOOD))
+        [problem] = cli_json("problems")
+
+        assert serve.metric("agentlens_problem_share", problem=problem["id"], bound="estimate") == 0.25
+        assert serve.metric("agentlens_problem_failures", problem=problem["id"]) == 2
+        assert "timed out" not in serve.get("/metrics")
+
+
 def test_a_rising_problem_says_so_and_one_whose_examples_are_forgotten_goes():
     with Serve({"evaluators": ["no_error"]}) as serve:
         for failing in (1, 30):

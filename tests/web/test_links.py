@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.collector.shipped import alert_rules, dashboards
 from tests.support import replies
+from tests.support.judged_store import cli_json
 from tests.support.pages import ServeWithPages
 from tests.support.traces import TraceBuilder
 
@@ -47,10 +48,11 @@ def test_every_link_opens_on_the_runs_that_it_is_about(judge_server):
         serve.settle()
         now = int(serve.clock.now * 1000)
         values = labels_of_the_missed_criterion(serve) | {"__from": now - 3_600_000, "__to": now + 1000}
+        values["problem"] = cli_json("problems")[0]["id"]
         paths = [_SLOT.sub(lambda slot: quote(str(values[slot[1] or slot[2]])), link) for link in links()]
-        pages = {path: serve.read(path) for path in paths}
+        pages = {path: serve.read(path.partition("#")[0]) for path in paths}
 
-    assert {path.partition("?")[0] for path in pages} == {"/", "/judge", "/review", "/status"}
+    assert {path.partition("?")[0] for path in pages} == {"/", "/judge", "/problems", "/review", "/status"}
     assert any("criterion=" in path for path in pages)
     for path, page in pages.items():
         assert not re.search("was ignored|has that value", page), path
