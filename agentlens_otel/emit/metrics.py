@@ -48,7 +48,7 @@ class Metrics:
             }.items()
         }
         for name in COUNTERS:
-            if name.startswith(("spans.", "logs.", "traces.")):
+            if name.startswith(("spans.", "logs.", "traces.", "runs.")):
                 self.add(name, 0)
 
     def add(self, name: str, amount: float, labels: Labels | None = None) -> None:

@@ -78,8 +78,12 @@ class AlarmStates:
         )
 
     def awaits_past_verdicts(self, state: AlarmState) -> bool:
-        kinds = [kind for kind in JOB_KINDS if kind not in ("live", "blame", "sort")]
-        sql = f"SELECT 1 FROM jobs WHERE kind IN ({marks(kinds)}) AND evaluator = ? AND version = ? LIMIT 1"
+        """Jobs that give no verdict in the rates have no probability."""
+        kinds = [kind for kind in JOB_KINDS if kind != "live"]
+        sql = (
+            f"SELECT 1 FROM jobs WHERE kind IN ({marks(kinds)}) AND evaluator = ? AND version = ?"
+            " AND probability IS NOT NULL LIMIT 1"
+        )
         return bool(self._db.query(sql, [*kinds, state.evaluator, state.version]))
 
     def verdicts(self, state: AlarmState, since: float, limit: int) -> list[PastVerdict]:

@@ -138,7 +138,7 @@ def test_prometheus_scrapes_serve(judge_server, backend, monkeypatch):
     backend.status = lambda signal, request: 404 if signal == "logs" else 200
     settings = {
         "judge": judge_server.settings | {"price": {"input": 1, "output": 2}},
-        "evaluators": EVALUATORS,
+        "evaluators": [*EVALUATORS, {"no_error": {"when": {"service": "another"}}}],
         "sampling": {"rate": 1, "budget_usd_per_day": 1000},
         "assembly": {"settle": 0.1, "conversation_idle": 0.1},
         "alarm": {"floor": 0.9},
