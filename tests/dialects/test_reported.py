@@ -13,6 +13,7 @@ KINDS = (
     *("bedrock-guard-content", "cited-text-blocks", "inline-think", "langfuse-level-error"),
     *("mastra-side-call", "mcp-client-server", "pause-as-error", "provider-run-tool"),
     *("responses-hosted-tools", "split-usage", "streamed-root-sse", "timestamp-as-card"),
+    "langfuse-download",
 )
 
 
@@ -30,7 +31,7 @@ def test_the_run_is_the_expected_one(kind):
     expected, config = json.loads((folder / "expected.json").read_text()), folder / "agentlens.yaml"
     (wanted,) = map(stated, expected["traces"])
 
-    (run,) = inspected(folder / "traces.jsonl", *(["--config", str(config)] if config.exists() else []))
+    (run,) = inspected(next(folder.glob("traces.json*")), *(["--config", str(config)] if config.exists() else []))
 
     for call, wanted_call in zip(run["tools"], wanted.pop("tools", []), strict=True):
         assert stated(wanted_call).items() <= call.items()

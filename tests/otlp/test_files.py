@@ -13,6 +13,7 @@ from opentelemetry.trace import StatusCode
 from agentlens_otel.dialects import Reader
 from agentlens_otel.errors import InputError
 from agentlens_otel.otlp.files import is_trace_file, read_traces
+from agentlens_otel.otlp.files.reading import zstd
 from agentlens_otel.otlp.from_json import logs_from_json, traces_from_json
 
 TRACE_ID, ROOT, CHILD = "0a" * 16, "0b" * 8, "0c" * 8
@@ -82,6 +83,12 @@ SHAPES = {
     "Jaeger": lines({"data": [{"spans": [jaeger_span(CHILD, ROOT, CHAT), jaeger_span(ROOT)]}]}),
     "protobuf": protobuf(WHOLE),
     "the Collector's protobuf": b"".join(len(p).to_bytes(4) + p for p in map(protobuf, HALVES)),
+    "the Collector's protobuf with zstd": b"".join(
+        len(p).to_bytes(4) + p for p in map(zstd.compress, map(protobuf, HALVES))
+    ),
+    "the Collector's JSON with zstd": b"".join(
+        len(p).to_bytes(4) + p for p in map(zstd.compress, map(lines, HALVES))
+    ),
 }
 
 
@@ -95,7 +102,7 @@ def runs_in(*paths):
     return [run for trace in read_traces(paths) for run in Reader().runs(trace)]
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd.compress], ids=["plain", "gzip", "zstd"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_gives_the_same_run(shape, pack):
     path = saved(pack(SHAPES[shape]))
@@ -172,6 +179,8 @@ def test_one_unreadable_span_is_left_out_with_a_warning(caplog):
         pytest.param(b"[" * 100_000, "traces, line 1", id="nested without end"),
         pytest.param(lines(WHOLE).decode().encode("utf-16"), "not UTF-8", id="UTF-16"),
         pytest.param(gzip.compress(lines(WHOLE))[:-20], "traces: Compressed file ended", id="cut gzip"),
+        pytest.param(zstd.compress(lines(WHOLE))[:-20], "traces: Compressed file ended", id="cut zstd"),
+        pytest.param(b"PAR1\0\0PAR1", "Parquet is not read; save the table with", id="Parquet"),
         pytest.param(protobuf(WHOLE)[:-5], "traces: broken or cut short", id="cut protobuf"),
         pytest.param(lines(LOGS), "log records but no spans", id="only logs"),
     ],

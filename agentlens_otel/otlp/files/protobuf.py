@@ -7,7 +7,6 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from agentlens_otel.errors import InputError
 from agentlens_otel.model import Event, Span
 from agentlens_otel.otlp.reading import has_valid_ids, read_logs, read_spans
 
@@ -17,23 +16,17 @@ _LENGTH_BYTES = 4
 _LONGEST_FRAME = 2**28
 
 
-def read_protobuf(stream: BufferedReader, name: str) -> Iterator[list[Span | Event]]:
-    """What each request holds. Only one is in memory at a time."""
-    for message in [stream.read()] if stream.peek(1)[:1] == REQUEST_TAG else _frames(stream):
-        if not (items := _request(message)):
-            raise InputError(f"{name}: broken or cut short: neither OTLP protobuf nor JSON")
-        yield items
-
-
-def _frames(stream: BufferedReader) -> Iterator[bytes]:
-    """A frame that is cut short, or whose length cannot be one, is given as empty."""
+def frames(stream: BufferedReader) -> Iterator[bytes]:
+    """Each request. One that is cut short, or whose length cannot be one, is given as empty."""
+    if stream.peek(1).startswith(REQUEST_TAG):
+        yield stream.read()
     while header := stream.read(_LENGTH_BYTES):
         length = int.from_bytes(header)
         message = stream.read(length) if length <= _LONGEST_FRAME else b""
         yield message if len(message) == length else b""
 
 
-def _request(message: bytes) -> list[Span | Event] | None:
+def read_request(message: bytes) -> list[Span | Event] | None:
     """Nothing in the bytes names the signal: they are traces if they hold a span with proper ids."""
     try:
         traces = ExportTraceServiceRequest.FromString(message)

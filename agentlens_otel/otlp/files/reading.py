@@ -14,27 +14,26 @@ from typing import Any
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import Event, Span
 from agentlens_otel.otlp.files.documents import read_documents
-from agentlens_otel.otlp.files.protobuf import REQUEST_TAG, read_protobuf
+from agentlens_otel.otlp.files.openings import opens_like_traces
+from agentlens_otel.otlp.files.phoenix import CSV_HEADER, csv_rows
+from agentlens_otel.otlp.files.protobuf import REQUEST_TAG, frames, read_request
 from agentlens_otel.otlp.files.shapes import Item, read_items
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 logger = logging.getLogger(__name__)
 
 # Is told how much is done, and of how much.
 Progress = Callable[[int, int], None]
 _GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_PARQUET_MAGIC = b"PAR1"
 _HEAD_BYTES = 65536
-_UNREADABLE = (OSError, EOFError, zlib.error)
+_UNREADABLE = (OSError, EOFError, zlib.error, zstd.ZstdError)
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-# Anchored, because a dataset may quote a trace in one of its cells.
-_TRACE_OPENING = re.compile(
-    rb"""(?:\xef\xbb\xbf)?[\s\[]*\{\s*(?:"(?:result|trace)"\s*:\s*\{\s*)?(?:
-        "(?:resource(?:Spans|Logs|Metrics|_metrics)|batches|traceID)"
-      | "data"\s*:\s*\[\s*\{\s*"(?:traceID|spans|processes)"
-      | "name"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*"context"\s*:\s*\{\s*"trace_id"
-      | "body"\s*:.*?"severity_number"\s*:
-    )""",
-    re.VERBOSE | re.DOTALL,
-)
 
 
 def read_files(paths: Sequence[str], progress: Progress) -> Iterator[Span | Event]:
@@ -60,7 +59,7 @@ def is_trace_file(path: str | Path) -> bool:
             head = stream.peek(_HEAD_BYTES)
     except _UNREADABLE:
         return False
-    return _is_protobuf(head) or _TRACE_OPENING.match(head) is not None
+    return _is_protobuf(head) or head.startswith(_PARQUET_MAGIC) or bool(CSV_HEADER.match(head)) or opens_like_traces(head)
 
 
 def _files(path: str) -> list[str]:
@@ -69,7 +68,7 @@ def _files(path: str) -> list[str]:
         return [path]
     inside = sorted(each for each in Path(path).rglob("*") if each.is_file())
     visible = [each for each in inside if not any(p.startswith(".") for p in each.relative_to(path).parts)]
-    if not (files := [str(each) for each in visible if is_trace_file(each)]):
+    if not (files := [str(each) for each in visible if each.suffix != ".parquet" and is_trace_file(each)]):
         raise InputError(f"{path}: no trace files in this folder")
     return files
 
@@ -83,14 +82,22 @@ def _opened(name: str) -> Iterator[tuple[Any, Callable[[], int]]]:
         # Standard input stays open.
         stack.callback(stream.detach)
         position = stream.tell if stream.seekable() else lambda: 0
-        if stream.peek(2).startswith(_GZIP_MAGIC):
-            yield stack.enter_context(io.BufferedReader(gzip.GzipFile(fileobj=stream), _HEAD_BYTES)), position
-        else:
-            yield stream, position
+        unpacked = _unpacked(stream)
+        yield stack.enter_context(io.BufferedReader(unpacked, _HEAD_BYTES)) if unpacked else stream, position
+
+
+def _unpacked(stream: Any) -> Any:
+    """None for a stream that is not compressed."""
+    head = stream.peek(8)
+    if head.startswith(_GZIP_MAGIC):
+        return gzip.GzipFile(fileobj=stream)
+    if head.startswith(_ZSTD_MAGIC):
+        return zstd.ZstdFile(stream)
+    return None
 
 
 def _is_protobuf(head: bytes) -> bool:
-    is_framed = head[:1] <= b"\x08" and head[4:5] == REQUEST_TAG
+    is_framed = head[:1] <= b"\x08" and head[4:].startswith((REQUEST_TAG, _ZSTD_MAGIC, b"{"))
     return is_framed or (head[:1] == REQUEST_TAG and _CONTROL_BYTE.search(head) is not None)
 
 
@@ -99,22 +106,43 @@ def _read_file(path: str) -> Iterator[tuple[int, Sequence[Span | Event]]]:
     name = "standard input" if path == "-" else path
     try:
         with _opened(path) as (stream, position):
-            read = read_protobuf if _is_protobuf(stream.peek(_HEAD_BYTES)) else _read_json
+            head = stream.peek(_HEAD_BYTES)
+            if head.startswith(_PARQUET_MAGIC):
+                raise InputError(
+                    f"{name}: Parquet is not read; save the table with "
+                    '`to_json("spans.jsonl", orient="records", lines=True)`'
+                )
+            read = _read_frames if _is_protobuf(head) else _read_text
             for items in read(stream, name):
                 yield position(), items
     except _UNREADABLE as error:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
     except UnicodeDecodeError:
-        raise InputError(f"{name}: not UTF-8 text, gzip or OTLP protobuf") from None
+        raise InputError(f"{name}: not UTF-8 text, gzip, zstd or OTLP protobuf") from None
 
 
-def _read_json(stream: Any, name: str) -> Iterator[list[Span | Event]]:
+def _read_frames(stream: Any, name: str) -> Iterator[list[Span | Event]]:
+    """The Collector compresses each request by itself, be it protobuf or JSON, and writes its length first."""
+    for frame in frames(stream):
+        message = zstd.decompress(frame) if frame.startswith(_ZSTD_MAGIC) else frame
+        if message.startswith(b"{"):
+            yield from _read_text(io.BufferedReader(io.BytesIO(message)), name)
+        elif items := read_request(message):
+            yield items
+        else:
+            raise InputError(f"{name}: broken or cut short: neither OTLP protobuf nor JSON")
+
+
+def _read_text(stream: Any, name: str) -> Iterator[list[Span | Event]]:
     line = 0
-    for line, document in read_documents((raw.decode("utf-8-sig") for raw in stream), name):
+    read = csv_rows if CSV_HEADER.match(stream.peek(_HEAD_BYTES)) else read_documents
+    for line, document in read((raw.decode("utf-8-sig") for raw in stream), name):
         try:
             items: list[Item] = list(read_items(document))
         except InputError as error:
             raise InputError(f"{name}, line {line}: {error}") from None
+        except RecursionError:
+            raise InputError(f"{name}, line {line}: JSON nested too deeply") from None
         for item in items:
             if isinstance(item, str):
                 logger.warning("%s, line %d: left out an %s", name, line, item)

@@ -1,22 +1,23 @@
 """The spans and log records in one JSON document, whichever tool wrote it."""
 
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import Event, Span
+from agentlens_otel.otlp.files import langfuse, phoenix
+from agentlens_otel.otlp.files.phoenix_additions import as_sent
+from agentlens_otel.otlp.files.values import hex_id, nanoseconds
 from agentlens_otel.otlp.from_json import logs_from_json, traces_from_json
 from agentlens_otel.otlp.reading import read_logs, read_spans
 
 # A string says what had to be left out.
 Item = Span | Event | str
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WRONG_SHAPE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 _UNKNOWN = (
-    "not a trace file: expected OTLP (resourceSpans or resourceLogs), a Jaeger or Tempo download, "
-    "or the output of the console exporter"
+    "not a trace file: expected OTLP (resourceSpans or resourceLogs), a download from Jaeger, Tempo, "
+    "Phoenix or Langfuse, or the output of the console exporter"
 )
 
 
@@ -24,13 +25,27 @@ def read_items(document: Any) -> Iterator[Item]:
     for each in document if isinstance(document, list) else [document]:
         if not isinstance(each, dict):
             raise InputError(_UNKNOWN)
+        if langfuse.is_trace(each):
+            yield from _langfuse(each)
+            continue
         # Jaeger's and Tempo's newer query APIs wrap OTLP.
         wrapped = each.get("result") or each.get("trace")
         each = wrapped if isinstance(wrapped, dict) else each
         if each.keys() & {"resourceSpans", "batches", "resourceLogs", "resourceMetrics"} or not each:
             yield from _otlp(each)
-        elif isinstance(each.get("data"), list) or "processes" in each:
-            yield from _jaeger(each.get("data", [each]))
+        elif "resource_spans" in each:
+            yield from _phoenix_otlp(each)
+        elif isinstance(each.get("data"), list):
+            # A page of Jaeger's or Phoenix's API.
+            yield from read_items(each["data"])
+        elif "spans" in each and each.keys() & {"processes", "traceID"}:
+            yield from _jaeger(each)
+        elif "span_id" in each and "start_time_unix_nano" in each:
+            yield from _phoenix_otlp({"resource_spans": [{"scope_spans": [{"spans": [each]}]}]})
+        elif "context.trace_id" in each:
+            yield from (_or_problem(phoenix.table_span, row) for row in phoenix.table_rows(each))
+        elif isinstance(each.get("context"), dict) and each.keys() & {"span_kind", "status_code"}:
+            yield _or_problem(phoenix.api_span, each)
         elif isinstance(each.get("context"), dict):
             yield _or_problem(_console_span, each)
         elif "body" in each and "trace_id" in each:
@@ -57,6 +72,11 @@ def _otlp(document: dict[str, Any]) -> Iterator[Item]:
     yield from span_problems + log_problems
 
 
+def _phoenix_otlp(document: dict[str, Any]) -> Iterator[Item]:
+    for item in _otlp(phoenix.as_otlp_json(document)):
+        yield as_sent(item) if isinstance(item, Span) else item
+
+
 def _with_scopes(batch: dict[str, Any]) -> dict[str, Any]:
     """Tempo still uses the names from before OTLP 0.15."""
     libraries = batch.get("instrumentationLibrarySpans")
@@ -68,17 +88,21 @@ def _with_scopes(batch: dict[str, Any]) -> dict[str, Any]:
     return batch | {"scopeSpans": scopes}
 
 
-def _hex_id(text: str, digits: int) -> str:
-    """Jaeger drops leading zeros, and the console exporter adds 0x."""
-    return f"{int(text, 16):0{digits}x}"
+def _langfuse(document: dict[str, Any]) -> Iterator[Item]:
+    trace, observations = langfuse.parts(document)
+    items = [_or_problem(langfuse.observation_span, each, trace) for each in observations]
+    yield from (item for item in items if isinstance(item, str))
+    spans = [item for item in items if isinstance(item, Span)]
+    top = _or_problem(langfuse.top_span, trace, spans)
+    yield top
+    yield from (span for span in spans if span is not top)
 
 
-def _jaeger(traces: Any) -> Iterator[Item]:
-    for trace in traces or ():
-        if not isinstance(trace, dict) or not isinstance(trace.get("spans"), list):
-            raise InputError(_UNKNOWN)
-        for span in trace["spans"]:
-            yield _or_problem(_jaeger_span, span, trace.get("processes") or {})
+def _jaeger(trace: dict[str, Any]) -> Iterator[Item]:
+    if not isinstance(trace["spans"], list):
+        raise InputError(_UNKNOWN)
+    for span in trace["spans"]:
+        yield _or_problem(_jaeger_span, span, trace.get("processes") or {})
 
 
 def _tags(tags: Any) -> dict[str, Any]:
@@ -94,9 +118,9 @@ def _jaeger_span(span: dict[str, Any], processes: dict[str, Any]) -> Span:
     start = int(span["startTime"]) * 1000
     events = [(_tags(log.get("fields")), int(log["timestamp"]) * 1000) for log in span.get("logs") or ()]
     return Span(
-        trace_id=_hex_id(span["traceID"], 32),
-        span_id=_hex_id(span["spanID"], 16),
-        parent_id=_hex_id(references[0]["spanID"], 16) if references else None,
+        trace_id=hex_id(span["traceID"], 32),
+        span_id=hex_id(span["spanID"], 16),
+        parent_id=hex_id(references[0]["spanID"], 16) if references else None,
         name=str(span.get("operationName") or ""),
         start_ns=start,
         end_ns=start + int(span.get("duration") or 0) * 1000,
@@ -109,24 +133,19 @@ def _jaeger_span(span: dict[str, Any], processes: dict[str, Any]) -> Span:
     )
 
 
-def _nanoseconds(iso_time: str) -> int:
-    moment = datetime.fromisoformat(iso_time)
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000
-
-
 def _console_span(span: dict[str, Any]) -> Span:
     status, resource = span.get("status") or {}, span.get("resource") or {}
     return Span(
-        trace_id=_hex_id(span["context"]["trace_id"], 32),
-        span_id=_hex_id(span["context"]["span_id"], 16),
-        parent_id=_hex_id(span["parent_id"], 16) if span.get("parent_id") else None,
+        trace_id=hex_id(span["context"]["trace_id"], 32),
+        span_id=hex_id(span["context"]["span_id"], 16),
+        parent_id=hex_id(span["parent_id"], 16) if span.get("parent_id") else None,
         name=str(span.get("name") or ""),
-        start_ns=_nanoseconds(span["start_time"]),
-        end_ns=_nanoseconds(span["end_time"]),
+        start_ns=nanoseconds(span["start_time"]),
+        end_ns=nanoseconds(span["end_time"]),
         error=str(status.get("description") or "error") if status.get("status_code") == "ERROR" else None,
         attributes=dict(span.get("attributes") or {}),
         events=[
-            Event(str(event["name"]), _nanoseconds(event["timestamp"]), dict(event.get("attributes") or {}))
+            Event(str(event["name"]), nanoseconds(event["timestamp"]), dict(event.get("attributes") or {}))
             for event in span.get("events") or ()
         ],
         resource=dict(resource.get("attributes", resource)),
@@ -138,9 +157,9 @@ def _console_log(record: dict[str, Any]) -> Event:
     attributes = dict(record.get("attributes") or {})
     return Event(
         name=str(record.get("event_name") or attributes.get("event.name", "")),
-        time_ns=_nanoseconds(record.get("timestamp") or record["observed_timestamp"]),
+        time_ns=nanoseconds(record.get("timestamp") or record["observed_timestamp"]),
         attributes=attributes,
         body=record["body"],
-        trace_id=_hex_id(record["trace_id"] or "0", 32),
-        span_id=_hex_id(record["span_id"] or "0", 16),
+        trace_id=hex_id(record["trace_id"] or "0", 32),
+        span_id=hex_id(record["span_id"] or "0", 16),
     )
