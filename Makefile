@@ -29,5 +29,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(INSTALL) '.[test,lint,postgres]'
+	$(INSTALL) '.[test,lint,mcp,postgres]'
 	@touch $@ .venv/installed

@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from agentlens_otel.processor.log_processor import JudgeLogProcessor
     from agentlens_otel.processor.processor import JudgeSpanProcessor
     from agentlens_otel.processor.watch import watch
+    from agentlens_otel.reading.api import OpenStore, open_store
     from agentlens_otel.store.cache import JudgeCache
 
 __all__ = [
@@ -114,6 +115,7 @@ __all__ = [
     "NoError",
     "NoGivingUp",
     "NoPii",
+    "OpenStore",
     "PairwiseJudge",
     "PairwiseResult",
     "PolicyAdherence",
@@ -135,6 +137,7 @@ __all__ = [
     "compare",
     "evaluate",
     "evaluator",
+    "open_store",
     "read_dataset",
     "watch",
     "write_dataset",
@@ -150,6 +153,7 @@ _HOMES = {
     "datasets": ["Example", "read_dataset", "write_dataset"],
     "offline.evaluation": ["Evaluation"],
     "offline.gate": ["Comparison"],
+    "reading.api": ["OpenStore", "open_store"],
     "store.cache": ["JudgeCache"],
 }
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from typing import Any
 
 from agentlens_otel.model import EvalResult
@@ -24,12 +23,7 @@ class Turn:
     is_kept: bool
 
     def to_json(self) -> dict[str, Any]:
-        about = self.about
-        return about.stored.run.to_json() | {
-            "at": datetime.fromtimestamp(about.stored.at, UTC).isoformat(timespec="milliseconds"),
-            "results": [each.to_json() for each in about.results],
-            "feedback": [{"thumb": each.thumb, "comment": each.comment} for each in about.feedback],
-        }
+        return self.about.to_json()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +36,8 @@ class WholeResult:
     # The conversation went on, and a later result counts in its place.
     is_superseded: bool
 
-    def to_json(self) -> dict[str, Any]:
-        return self.result.to_json() | {
+    def to_json(self, turns: Sequence[Turn]) -> dict[str, Any]:
+        return turns[self.last_turn - 1].about.placed(self.result).to_json() | {
             "last_turn": self.last_turn,
             "blamed_turn": self.blamed_turn,
             "superseded": self.is_superseded,
@@ -76,7 +70,7 @@ class ConversationDetails:
             "open": self.is_open,
             "partial": self.is_partial,
             "sample": self.is_sample,
-            "results": [each.to_json() for each in self.results],
+            "results": [each.to_json(self.turns) for each in self.results],
             "turns": [turn.to_json() for turn in self.turns],
         }
 

@@ -64,6 +64,10 @@ class RateReader:
         """The name of every check and judge that the store knows, in order."""
         return sorted({each.evaluator for each in versions(self._db)})
 
+    def dimensions(self) -> set[str]:
+        """The names of those that any counted run has."""
+        return dimension_names(self._db)
+
     def report(
         self,
         window: Window = ALL_TIME,

@@ -1,6 +1,6 @@
 """Stored results, the last one stored first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -9,12 +9,17 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.inbox import ResultFilter, results_before
+from agentlens_otel.store.rates import retired_versions
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.text import one_line
 
 LARGEST_PAGE = 1000
 _ALL = ResultFilter()
+
+
+def iso_moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +38,7 @@ class StoredResult:
 
     def to_json(self) -> dict[str, Any]:
         return self.result.to_json() | {
-            "at": datetime.fromtimestamp(self.at, UTC).isoformat(timespec="milliseconds"),
+            "at": iso_moment(self.at),
             "service": self.slice.service or None,
             "agent": self.slice.agent or None,
             "session_id": self.session_id or None,
@@ -60,7 +65,7 @@ class ResultReader:
         """Results that are stored or erased between two pages cause no other to be repeated or missed."""
         if not 1 <= limit <= LARGEST_PAGE:
             raise InputError(f"limit must be from 1 to {LARGEST_PAGE:,}, not {limit}")
-        rows = results_before(self._db, wanted, _read_cursor(cursor), limit + 1)
+        rows = results_before(self._db, wanted, read_cursor(cursor), limit + 1)
         items = [
             StoredResult(row.result, row.at, row.slice, row.session_id, row.problem) for row in rows[:limit]
         ]
@@ -76,8 +81,13 @@ class ResultReader:
                 return
             cursor, left = page.next, left and left - len(page.items)
 
+    def of_retired_versions(self) -> Callable[[StoredResult], bool]:
+        """Tells the results of a version that another has since replaced in their service."""
+        retired = retired_versions(self._db)
+        return lambda each: (each.result.evaluator, each.result.version, each.slice.service) in retired
 
-def _read_cursor(cursor: str | None) -> int | None:
+
+def read_cursor(cursor: str | None) -> int | None:
     if not cursor:
         return None
     if not (cursor.isascii() and cursor.isdecimal() and len(cursor) <= 18):

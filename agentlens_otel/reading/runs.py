@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from agentlens_otel.model import EvalResult
+from agentlens_otel.reading.results import StoredResult, iso_moment
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.feedback import Feedback, Feedbacks
-from agentlens_otel.store.inbox import has_runs, runs_of_trace
+from agentlens_otel.store.inbox import has_runs, problems_of_run, runs_of_trace, traces_beginning
 from agentlens_otel.store.labels import Label, Labels
 from agentlens_otel.store.marks import Mark, Marks
 from agentlens_otel.store.results import Results, RunKey, StoredRun
 
+# A table shows this much of a trace id, which is enough to open it.
+SHORT_ID_DIGITS = 12
 _WORST_FIRST = ("fail", "error", "pass", "classified", "skipped")
 
 
@@ -42,6 +46,20 @@ class RunDetails:
     awaiting: int
     marks: set[Mark]
     feedback: Sequence[Feedback]
+    # The problem of each failure, by evaluator and version.
+    problems: Mapping[tuple[str, str], str] = field(default_factory=dict)
+
+    def placed(self, result: EvalResult) -> StoredResult:
+        stored, problem = self.stored, self.problems.get((result.evaluator, result.version))
+        return StoredResult(result, stored.at, stored.slice, stored.run.session_id, problem)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.stored.run.to_json() | {
+            "at": iso_moment(self.stored.at),
+            "dimensions": {name: value or None for name, value in self.stored.slice.dimensions},
+            "results": [self.placed(each).to_json() for each in self.results],
+            "feedback": [{"thumb": each.thumb, "comment": each.comment} for each in self.feedback],
+        }
 
 
 class RunReader:
@@ -54,11 +72,18 @@ class RunReader:
         return has_runs(self._db)
 
     def trace(self, trace_id: str) -> Trace:
-        """Backends show the same id in capitals, as a UUID, or without its leading zeros. All are found."""
+        """Backends show the same id in capitals, as a UUID, or without its leading zeros. All are found.
+
+        So is the beginning of an id, if it is long enough and fits only one.
+        """
         if keys := runs_of_trace(self._db, trace_id):
             return Trace(trace_id, keys)
         if digits := re.fullmatch(r"(?:0x)?([0-9a-f]{1,32})", trace_id.lower().replace("-", "")):
-            return Trace(digits[1].zfill(32), runs_of_trace(self._db, digits[1].zfill(32)))
+            whole = digits[1].zfill(32)
+            if SHORT_ID_DIGITS <= len(digits[1]) < 32 and not runs_of_trace(self._db, whole):
+                fitting = traces_beginning(self._db, digits[1], 2)
+                whole = fitting[0] if len(fitting) == 1 else whole
+            return Trace(whole, runs_of_trace(self._db, whole))
         return Trace("", [])
 
     def details(self, keys: Sequence[RunKey]) -> list[RunDetails]:
@@ -66,6 +91,10 @@ class RunReader:
         results = Results(self._db)
         awaiting = results.awaiting(trace_id for trace_id, _ in keys)
         return [self._details(stored, awaiting.get(key, 0)) for key in keys if (stored := results.run(key))]
+
+    def request(self, key: RunKey) -> str | None:
+        stored = Results(self._db).run(key)
+        return stored.run.input if stored else None
 
     def feedback(self, trace_id: str) -> list[Feedback]:
         """The feedback on a trace, newest first, whether or not any of its runs is stored."""
@@ -85,4 +114,5 @@ class RunReader:
             awaiting,
             Marks(db).of_run(key),
             Feedbacks(db).of_run(key),
+            problems_of_run(db, key),
         )

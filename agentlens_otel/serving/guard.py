@@ -10,6 +10,7 @@ from aiohttp import web
 from agentlens_otel.errors import InputError
 from agentlens_otel.receiver.otlp_http import refusal
 from agentlens_otel.serving.access import SESSION_SECONDS, Token
+from agentlens_otel.web.api import error_reply
 from agentlens_otel.web.app import FEEDBACK_PATH, SESSION_COOKIE, html, read_form
 from agentlens_otel.web.exchange import Page, PageRequest, error_page
 
@@ -41,6 +42,8 @@ class Guard:
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             if request.path == "/healthz":
                 return await handler(request)
+            if request.path.startswith("/api/"):
+                return await self._reading(request, handler)
             is_api = request.path == "/metrics" or request.path.startswith("/v1/")
             return await (self._api if is_api else self._page)(request, handler)
 
@@ -60,13 +63,28 @@ class Guard:
             return web.json_response({"error": "send feedback from your backend, not a browser"}, status=403)
         return await handler(request)
 
+    async def _reading(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """The API shows what the pages show, so it is guarded as they are, but refuses in JSON."""
+        if not self._is_our_host(request):
+            return error_reply(403, "this answers to localhost only. Behind a proxy, list its name in ui.hosts")
+        if not (self._has_token(request) or self._has_session(request)):
+            return error_reply(401, "send the token as `Authorization: Bearer ...`", WWW_Authenticate="Bearer")
+        try:
+            return await handler(request)
+        except web.HTTPMethodNotAllowed as error:
+            return error_reply(405, "the API only reads: use GET", Allow=error.headers["Allow"])
+        except web.HTTPNotFound:
+            return error_reply(404, "there is no such path; /api/v1/openapi.json lists them")
+
+    def _has_session(self, request: web.Request) -> bool:
+        return self._token.knows_session(request.cookies.get(SESSION_COOKIE, ""), self._clock())
+
     async def _page(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         is_signing_in = (request.method, request.path) == ("POST", _SIGN_IN)
-        has_session = self._token.knows_session(request.cookies.get(SESSION_COOKIE, ""), self._clock())
         if not self._is_our_host(request):
             message = "These pages answer to localhost only. Behind a proxy, list its name in ui.hosts.\n"
             return web.Response(status=403, text=message)
-        if not (self._has_token(request) or has_session or is_signing_in):
+        if not (self._has_token(request) or self._has_session(request) or is_signing_in):
             return _sign_in_page(request, request.raw_path if request.method == "GET" else "/")
         if request.method not in ("GET", "HEAD") and not _is_same_origin(request):
             return web.Response(status=403, text="Changes must come from these pages themselves.\n")

@@ -30,6 +30,8 @@ class Database(ABC):
     for_update: ClassVar[str]
     # The path or URL, without any password.
     location: str
+    # Such a database refuses every write, and is never migrated.
+    is_read_only = False
 
     @abstractmethod
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
@@ -92,6 +94,12 @@ class Database(ABC):
         # Looking first lets a user who may only read open the store.
         if "migrations" in self.tables() and not self._pending_migrations():
             return
+        if self.is_read_only:
+            raise StoreError(
+                f"{self.location} was written by an earlier agentlens-otel, and reading does not change it. "
+                "Bring it up to date with `agentlens-otel report --db ...` or `open_store(..., upgrade=True)`. "
+                "The earlier release can then no longer open it"
+            )
         with self.transaction():
             self._lock_schema()
             self.execute("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")

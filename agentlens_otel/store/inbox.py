@@ -278,6 +278,17 @@ def runs_of_trace(db: Database, trace_id: str) -> list[RunKey]:
     return db.query("SELECT trace_id, span_id FROM runs WHERE trace_id = ? ORDER BY at, id", [trace_id])
 
 
+def traces_beginning(db: Database, digits: str, limit: int) -> list[str]:
+    sql = "SELECT DISTINCT trace_id FROM runs WHERE trace_id >= ? AND trace_id < ? LIMIT ?"
+    return [trace_id for (trace_id,) in db.query(sql, [digits, f"{digits}~", limit])]
+
+
+def problems_of_run(db: Database, key: RunKey) -> dict[tuple[str, str], str]:
+    """By evaluator and version."""
+    sql = "SELECT evaluator, version, problem FROM results WHERE trace_id = ? AND span_id = ?"
+    return {(evaluator, version): problem for evaluator, version, problem in db.query(sql, key) if problem}
+
+
 def has_runs(db: Database) -> bool:
     return bool(db.query("SELECT 1 FROM runs LIMIT 1"))
 

@@ -86,7 +86,8 @@ class PostgresDatabase(Database):
     skip_locked = "FOR UPDATE SKIP LOCKED"
     for_update = "FOR UPDATE"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, read_only: bool = False) -> None:
+        self.is_read_only = read_only
         self._connections = Connections(url, _ADAPTERS)
         self.location = self._connections.location
         self._is_migrated = False
@@ -136,7 +137,7 @@ class PostgresDatabase(Database):
             if connection.pgconn.transaction_status != TransactionStatus.IDLE:
                 yield
                 return
-            connection.execute(_BEGIN, prepare=False)
+            connection.execute(_BEGIN + "; SET TRANSACTION READ ONLY" * self.is_read_only, prepare=False)
             yield
             # After an error that someone caught, COMMIT rolls back and reports success.
             if connection.execute("COMMIT", prepare=False).statusmessage != "COMMIT":

@@ -94,6 +94,14 @@ def rating_judges(db: Database) -> list[Version]:
         else []
     )
     return [each for each in versions(db) if each.is_judge and each[:2] not in unrated]
+def retired_versions(db: Database) -> set[tuple[str, str, str]]:
+    """Each evaluator, version and service in which another version has had later runs, or as late and is newer."""
+    rows = db.query(
+        "SELECT evaluator, version, service FROM hourly JOIN versions USING (evaluator, version)"
+        " GROUP BY evaluator, version, service ORDER BY max(hour), max(first_seen), version DESC"
+    )
+    current = {(evaluator, service): version for evaluator, version, service in rows}
+    return {(name, version, service) for name, version, service in rows if current[name, service] != version}
 
 
 def latest_verdict_time(db: Database, version: Version) -> float:

@@ -38,15 +38,18 @@ class SqliteDatabase(Database):
     skip_locked = ""
     for_update = ""
 
-    def __init__(self, path: str) -> None:
-        self.location = path
+    def __init__(self, path: str, *, read_only: bool = False) -> None:
+        self.location, self.is_read_only = path, read_only
         self._path = path if path == MEMORY else str(Path(path).expanduser().absolute())
         # Threads queue for the writer's lock, which is quicker and fairer than SQLite's polling.
         self._writer = _Slot()
         self._writing_thread: int | None = None
         # A database in memory exists for one connection only.
         self._readers = [self._writer] if path == MEMORY else [_Slot() for _ in range(_READERS)]
-        if path != MEMORY:
+        if read_only:
+            with _forking:
+                _files.add(self)
+        elif path != MEMORY:
             try:
                 Path(self._path).parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
@@ -57,9 +60,13 @@ class SqliteDatabase(Database):
 
     def _open(self, slot: _Slot) -> sqlite3.Connection:
         if slot.connection is None:
+            # `rw` never creates the file. With `ro`, SQLite would leave its two side files behind.
+            target = f"{Path(self._path).as_uri()}?mode=rw" if self.is_read_only else self._path
             connection = sqlite3.connect(
-                self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                target, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=self.is_read_only
             )
+            if self.is_read_only:
+                connection.execute("PRAGMA query_only=ON")
             # NORMAL keeps every commit through a crash of the process, though not through a power cut.
             connection.executescript(
                 "PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=67108864; PRAGMA secure_delete=FAST"

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 
@@ -16,6 +17,7 @@ from agentlens_otel.errors import InputError, StoreError
 from agentlens_otel.receiver.compression import inflated
 from agentlens_otel.redaction import Redactor
 from agentlens_otel.text import storable
+from agentlens_otel.web import api
 from agentlens_otel.web.assets import CONTENT_TYPES, asset, safety_headers
 from agentlens_otel.web.exchange import (
     Download,
@@ -26,6 +28,7 @@ from agentlens_otel.web.exchange import (
     error_page,
     read_run_field,
 )
+from agentlens_otel.web.openapi import openapi_document
 
 log = logging.getLogger("agentlens_otel")
 View = Callable[[Site, PageRequest], Page | Redirect | Download]
@@ -85,6 +88,13 @@ def add_pages(app: web.Application, site: Site, clock: Callable[[], float]) -> N
     for name in CONTENT_TYPES:
         app.router.add_get(f"/static/{name}", partial(_static, name))
     app.router.add_post(FEEDBACK_PATH, pages.take_feedback)
+    for name in api.PATHS:
+        app.router.add_get(api.route(name), partial(pages.answer_program, name))
+    app.router.add_get(f"{api.PREFIX}/openapi.json", _openapi)
+
+
+async def _openapi(_: web.Request) -> web.Response:
+    return api.json_reply(openapi_document())
 
 
 async def _static(name: str, _: web.Request) -> web.Response:
@@ -134,14 +144,24 @@ class _Pages:
             self._threads, self._respond, view, page_request, request
         )
 
+    async def answer_program(self, name: str, request: web.Request) -> web.Response:
+        def respond() -> web.Response:
+            if "q" in request.query:
+                # The answer then says that the store is failing.
+                with suppress(StoreError):
+                    self._wait_for_index()
+            return api.answer(self._site, name, request, self._clock())
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, respond)
+
+    def _wait_for_index(self) -> None:
+        if self._is_search_behind() and not self._is_search_behind(_SMALL_BACKLOG):
+            self._indexing.catch_up(time.monotonic() + _INDEX_WAIT_SECONDS)
+
     def _respond(self, view: str, page_request: PageRequest, request: web.Request) -> web.Response:
         try:
-            if (
-                view == "inbox.show"
-                and self._is_search_behind()
-                and not self._is_search_behind(_SMALL_BACKLOG)
-            ):
-                self._indexing.catch_up(time.monotonic() + _INDEX_WAIT_SECONDS)
+            if view == "inbox.show":
+                self._wait_for_index()
             return _response(request, _view(view)(self._site, page_request), page_request.now)
         except InputError as error:
             title = "That filter is not valid" if request.method == "GET" else "That did not work"

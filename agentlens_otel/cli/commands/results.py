@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from agentlens_otel.cli.options import AgeOrDate, json_option, with_config
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
     from agentlens_otel.datasets import Example
-    from agentlens_otel.model import EvalResult
+    from agentlens_otel.reading import ResultFilter, StoreReader
     from agentlens_otel.reading.results import StoredResult
 
 _TABLE_ROWS = 20
@@ -25,7 +26,14 @@ _PRINTED_AT_A_TIME = 200
 @click.command("results")
 @click.option("--failed", is_flag=True, help="Only failed verdicts.")
 @click.option("--evaluator", metavar="NAME", help="Only this evaluator's.")
+@click.option(
+    "--version",
+    metavar="VERSION",
+    help="Only this version's. With --failed --dataset, `all` adds the versions that are no longer in use.",
+)
+@click.option("--service", metavar="NAME", help="Only this service's runs.")
 @click.option("--since", type=AgeOrDate(), help="Only runs since then: 24h, 7d, 2026-12-01.")
+@click.option("--until", type=AgeOrDate(), help="Only runs before then.")
 @click.option(
     "--limit", type=click.IntRange(min=1), help=f"At most this many. The table shows {_TABLE_ROWS}."
 )
@@ -40,7 +48,10 @@ def command(
     config: Config,
     failed: bool,
     evaluator: str | None,
+    version: str | None,
+    service: str | None,
     since: float | None,
+    until: float | None,
     limit: int | None,
     dataset: Path | None,
     as_json: bool,
@@ -48,7 +59,7 @@ def command(
     """Show stored results, newest first."""
     from agentlens_otel.config import DEFAULT_STORE
     from agentlens_otel.model import OUTCOMES
-    from agentlens_otel.reading import ResultFilter, Window, open_reader
+    from agentlens_otel.reading import ResultFilter, open_reader, window_between
     from agentlens_otel.terminal import print_json
 
     if config.store == DEFAULT_STORE and not Path(DEFAULT_STORE).exists() and not dataset:
@@ -58,20 +69,44 @@ def command(
         if as_json:
             print_json([])
         return
-    wanted = ResultFilter(Window(since), ["fail"] if failed else OUTCOMES, evaluator or "")
+    wanted = ResultFilter(
+        window_between(since, until),
+        ["fail"] if failed else OUTCOMES,
+        evaluator or "",
+        "" if version == "all" else version or "",
+        service or "",
+    )
     with open_reader(config.store) as reader:
         if dataset:
             # The list is kept, so that --json prints the very results whose runs were added.
-            results = list(reader.results.each(wanted, limit=limit))
+            results, retired = _for_dataset(reader, wanted, limit, only_current=failed and not version)
             added = _add_to_dataset(dataset, reader.dataset.of_results(results))
             click.echo(f"Runs added to {dataset}: {added}", err=as_json)
+            if retired:
+                note = f"Left out {retired:,} that failed only a version that is no longer in use"
+                click.echo(f"{note}; --version all adds them.", err=True)
             if as_json:
                 _print_json_list(results)
         elif as_json:
             _print_json_list(reader.results.each(wanted, limit=limit))
         else:
             newest = reader.results.each(wanted, limit=limit or _TABLE_ROWS + 1)
-            _show([each.result for each in newest], limit or _TABLE_ROWS)
+            _show(reader, list(newest), limit or _TABLE_ROWS)
+
+
+def _for_dataset(
+    reader: StoreReader, wanted: ResultFilter, limit: int | None, *, only_current: bool
+) -> tuple[list[StoredResult], int]:
+    """The results, and how many runs were left out because all of theirs are of retired versions."""
+    is_retired, results, left_out = reader.results.of_retired_versions(), [], set()
+    for each in reader.results.each(wanted):
+        if only_current and is_retired(each):
+            left_out.add(each.key)
+            continue
+        results.append(each)
+        if len(results) == limit:
+            break
+    return results, len(left_out - {each.key for each in results})
 
 
 def _add_to_dataset(path: Path, examples: Sequence[Example]) -> int:
@@ -97,7 +132,18 @@ def _print_json_list(results: Iterable[StoredResult]) -> None:
     print("[]" if separator == "[" else "\n]")
 
 
-def _show(results: Sequence[EvalResult], rows: int) -> None:
+def _score_or_category(stored: StoredResult) -> str:
+    """A score of 0 or 1 says no more than the outcome."""
+    from agentlens_otel.text import one_line, printable
+
+    score, category = stored.result.score, stored.result.category
+    if category:
+        return f" {printable(one_line(category, 30))}"
+    return "" if score is None or score in (0, 1) else f" {score:.2f}"
+
+
+def _show(reader: StoreReader, results: Sequence[StoredResult], rows: int) -> None:
+    from agentlens_otel.reading.runs import SHORT_ID_DIGITS
     from agentlens_otel.terminal import outcome_text, print_table, say
     from agentlens_otel.text import one_line
 
@@ -105,16 +151,17 @@ def _show(results: Sequence[EvalResult], rows: int) -> None:
         say("No results.")
         return
     print_table(
-        ["trace", "evaluator", "outcome", "score", "reason"],
+        ["time (UTC)", "trace", "request", "evaluator", "outcome", "reason"],
         [
             [
-                result.trace_id,
-                result.evaluator,
-                outcome_text(result.outcome),
-                None if result.score is None else f"{result.score:.2f}",
-                one_line(result.reason or "", 240),
+                f"{datetime.fromtimestamp(each.at, UTC):%m-%d %H:%M}",
+                each.key[0][:SHORT_ID_DIGITS],
+                one_line(reader.runs.request(each.key) or "", 60),
+                each.result.evaluator,
+                outcome_text(each.result.outcome) + _score_or_category(each),
+                one_line(each.result.reason or "", 240),
             ]
-            for result in results[:rows]
+            for each in results[:rows]
         ],
     )
     if len(results) > rows:
