@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agentlens_otel.emit.metrics import Metrics
 from agentlens_otel.errors import StoreError
 from agentlens_otel.store.health import Health
+from agentlens_otel.store.windows import HOUR
 
 log = logging.getLogger("agentlens_otel")
 _REPEAT_AFTER_SECONDS = 3600
@@ -36,7 +37,7 @@ class Monitor:
         self._health = health
         self._clock = clock
         self._lock = threading.Lock()
-        self._tallies: defaultdict[str, float] = defaultdict(float)
+        self._tallies: defaultdict[tuple[int | None, str], float] = defaultdict(float)
         self._notices: dict[str, str] = {}
         self._logged: dict[str, float] = {}
         self._said: set[str] = set()
@@ -49,10 +50,10 @@ class Monitor:
             self.metrics.add(name, amount, labels)
             self.tally(name, amount)
 
-    def tally(self, name: str, amount: float) -> None:
-        """A count for the store alone."""
+    def tally(self, name: str, amount: float, at: float | None = None) -> None:
+        """A count for the store alone. `at` is for one about the past."""
         with self._lock:
-            self._tallies[name] += amount
+            self._tallies[None if at is None else int(at // HOUR), name] += amount
 
     def notice(self, kind: str, message: str, *, once: bool = False) -> None:
         """A problem that the operator should know of. Each kind is logged at most once an hour.
@@ -103,10 +104,12 @@ class Monitor:
         if not tallies and not notices:
             return
         try:
-            self._health.record(tallies, notices, self._clock())
+            present = {name: amount for (hour, name), amount in tallies.items() if hour is None}
+            past = {(hour, name): amount for (hour, name), amount in tallies.items() if hour is not None}
+            self._health.record(present, notices, self._clock(), past)
         except StoreError:
             with self._lock:
                 self._notices = notices | self._notices
-                for name, amount in tallies.items():
-                    self._tallies[name] += amount
+                for key, amount in tallies.items():
+                    self._tallies[key] += amount
             raise

@@ -15,11 +15,13 @@ from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.scheduling import Gaps, Scheduler
 from agentlens_otel.model import Run
 from agentlens_otel.sampling.choices import Choice
+from agentlens_otel.store.counted import note_counted
 from agentlens_otel.store.health import NO_CONTENT, UNSAMPLED_WITHOUT_CONTENT
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.results import Kept, RunKey
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.store import Store
+from agentlens_otel.store.windows import HOUR
 from agentlens_otel.text import one_line
 
 _MAX_SLICES_AN_HOUR = 1000
@@ -47,7 +49,11 @@ class Admission:
 
     def commit(self, decided: Sequence[Decided], now: float, after: AfterCommit) -> list[RunKey]:
         """Gives the runs that were stored. One that trips our own code is shed, and costs only itself."""
-        batches = (list(same) for _, same in groupby(decided, lambda one: id(one.policy)))
+
+        def batch_of(one: Decided) -> tuple[int, float]:
+            return id(one.policy), (one.past_time(now) or now) // HOUR
+
+        batches = (list(same) for _, same in groupby(decided, batch_of))
         return [key for batch in batches for key in self._commit_or_shed(batch, now, after)]
 
     def _commit_or_shed(self, batch: Sequence[Decided], now: float, after: AfterCommit) -> list[RunKey]:
@@ -69,11 +75,14 @@ class Admission:
 
     def _commit(self, batch: Sequence[Decided], now: float, after: AfterCommit) -> list[RunKey]:
         policy, kept, new, sums = batch[0].policy, list[RunKey](), list[Decided](), HourlySums()
-        gaps, decisions = Gaps("run", sums, now), Counter[tuple[str, str]]()
+        # A batch has one hour, which is all that sums go by.
+        past = batch[0].past_time(now)
+        at = past or now
+        gaps, decisions = Gaps("run", sums, at), Counter[tuple[str, str]]()
         without_content: dict[str, list[Run]] = {}
         choices = self._scheduler.sample(policy, [one.candidate for one in batch], now, after)
         for one, choice in zip(batch, choices, strict=True):
-            one.slice = self._bounded(one.slice, now)
+            one.slice = self._bounded(one.slice, at)
             if choice.is_hit or one.checked.check_failed:
                 if not self._keep(one, choice, now, after):
                     policy.sampler.budget.reserve(-choice.reserved_usd, now)
@@ -83,29 +92,30 @@ class Admission:
             if one.run.unjudgeable == "no_content":
                 without_content.setdefault(one.slice.service, []).append(one.run)
                 if choice.decision == "unsampled":
-                    after.append(partial(self._monitor.tally, UNSAMPLED_WITHOUT_CONTENT, 1))
+                    after.append(partial(self._monitor.tally, UNSAMPLED_WITHOUT_CONTENT, 1, past))
             decisions[one.slice.service, choice.decision] += 1
             gaps.add(one.slice, one.checked, choice, one.upstream if choice.is_lacking else None)
             if policy.evaluators.judges_conversations:
                 self._conversations.add_turn(one, choice.wanted, now, after)
         results = ((one.slice, result) for one in new for result in one.checked.results)
-        self._recorder.count_checks(results, sums, now, after)
-        self._recorder.watch_checks(policy, new, now, after)
-        self._recorder.count_left_out(gaps.left_out, sums, now, after)
+        self._recorder.count_checks(results, sums, at, after)
+        self._recorder.watch_checks(policy, new, at, after)
+        self._recorder.count_left_out(gaps.left_out, sums, at, after)
         sums.write(self._store.db)
+        note_counted(self._store.db, (one.run for one in new), at)
         if any(one.checked.check_failed for one in new):
             after.append(partial(self._recorder.group_failures, now))
-        after += [partial(self._recorder.count_runs, *key, count) for key, count in decisions.items()]
+        after += [partial(self._recorder.count_runs, *key, count, past) for key, count in decisions.items()]
         for service, runs in without_content.items():
-            self._tell_of_no_content(service, runs, after)
+            self._tell_of_no_content(service, runs, past, after)
         return kept
 
-    def _tell_of_no_content(self, service: str, runs: Sequence[Run], after: AfterCommit) -> None:
+    def _tell_of_no_content(self, service: str, runs: Sequence[Run], past: float | None, after: AfterCommit) -> None:
         """Sampled or not: at a low rate it could be days before one of them is."""
         kind, hint = NO_CONTENT + service, self._capture_hint(runs[-1])
         whose = f" in {one_line(service, 100)}" if service else ""
         self._monitor.notice(kind, f"content capture is off{whose}, so there is nothing to judge: {hint}")
-        after.append(partial(self._monitor.tally, kind, len(runs)))
+        after.append(partial(self._monitor.tally, kind, len(runs), past))
 
     def _bounded(self, part: Slice, now: float) -> Slice:
         """An id used as an agent's name would add rows to the hourly sums with every run."""
@@ -132,7 +142,7 @@ class Admission:
         if not self._store.results.add_run(stored):
             return False
         if upstream is None:
-            after.append(partial(self._monitor.tally, "runs.upstream_unknown", 1))
+            after.append(partial(self._monitor.tally, "runs.upstream_unknown", 1, one.past_time(now)))
         self._recorder.keep_checks(stored, checked.results, now)
         if choice.is_hit:
             self._scheduler.schedule(one.policy, stored, checked, choice, upstream or 1, now, after)

@@ -13,7 +13,7 @@ from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.scheduling import Gaps, Scheduler
 from agentlens_otel.sampling.choices import Candidate, Choice
 from agentlens_otel.store.chances import Wanted
-from agentlens_otel.store.conversations import ConversationState, OpenTurn
+from agentlens_otel.store.conversations import ConversationState, OpenTurn, thread_of
 from agentlens_otel.store.database import chunks
 from agentlens_otel.store.hourly import HourlySums
 from agentlens_otel.store.results import Kept, KeptFor, RunKey, StoredRun, as_conversation
@@ -62,14 +62,17 @@ class ConversationTracker:
 
     def add_turn(self, one: Decided, wanted: Wanted, now: float, after: AfterCommit) -> None:
         """Call inside the transaction that commits the run."""
+        stored = one.stored(Kept(check_failed=one.checked.check_failed), now)
         name = self._store.conversations.add_turn(
-            one.stored(Kept(check_failed=one.checked.check_failed), now),
+            stored,
             one.checked.results,
             wanted,
             max_turns=one.policy.config.limits.conversation_turns,
             idle=one.policy.config.assembly.conversation_idle,
             # A sampler before us drops whole traces, and so some of the turns.
             has_gaps=bool(one.run.session_id) and (one.upstream or 1) < 1,
+            thread=thread_of(stored.run),
+            is_import=one.policy.is_import,
         )
         if name:
             after.append(partial(self._remember, name))
@@ -97,6 +100,22 @@ class ConversationTracker:
                 conversations.drop_open_turns(state.name)
                 conversations.put(replace(state, state="closed", bytes=0, last_arrival=now))
         return True
+
+    def close_imported(self, policy: Policy, threads: Sequence[str], now: float) -> list[RunKey]:
+        """These have had their last turn. Gives the last runs of those that were kept."""
+        kept, conversations = list[RunKey](), self._store.conversations
+        for thread in threads:
+            if not conversations.importing(thread):
+                continue
+            with committing() as after, self._store.db.transaction():
+                self._store.ledger.lock()
+                for state in conversations.importing(thread):
+                    state.state = "open"
+                    self._sample(policy, [state], now, after)
+                    conversations.drop_open_turns(state.name)
+                    conversations.put(replace(state, state="closed", bytes=0))
+                    kept += conversations.latest_kept(state.name)
+        return kept
 
     def flush(self, policy: Policy, now: float) -> list[RunKey]:
         """Sample this process's conversations now. They keep their turns, as they may well go on.
@@ -155,20 +174,22 @@ class ConversationTracker:
         if not batch:
             return
         choices = self._scheduler.sample(policy, [each.candidate for each in batch], now, after)
-        sums = HourlySums()
-        gaps = Gaps("conversation", sums, now)
+        # An import closes them one at a time, each under the time of its last turn.
+        sums, at = HourlySums(), batch[0].stored.at if policy.is_import else now
+        gaps = Gaps("conversation", sums, at)
         for each, choice in zip(batch, choices, strict=True):
             if not each.state.was_closed:
                 gaps.add(each.stored.slice, each.checked, choice)
                 labels = {"service": each.stored.slice.service, "decision": choice.decision}
-                after.append(partial(self._monitor.count, "conversations", 1, **labels))
+                after.append(partial(self._monitor.metrics.add, "conversations", 1, labels))
+                after.append(partial(self._monitor.tally, "conversations", 1, at if policy.is_import else None))
             # It may have been kept for a judge that no longer samples it, whose verdict is out of date.
             was_kept = each.state.was_closed and self._store.conversations.latest_kept(each.state.name)
             chances = {key: chance.probability for key, chance in choice.samples.items()}
             each.state.probabilities = {**each.state.probabilities, **chances}
             if choice.is_hit or each.state.has_complaint or was_kept:
                 self._keep(policy, each, choice, now, after)
-        self._recorder.count_left_out(gaps.left_out, sums, now, after)
+        self._recorder.count_left_out(gaps.left_out, sums, at, after)
         sums.write(self._store.db)
 
     def _read(self, policy: Policy, state: ConversationState) -> _Closing | None:

@@ -42,6 +42,10 @@ class Decided:
         top = _top_span(self.run)
         return upstream_probability(top.trace_state) if top else None
 
+    def past_time(self, now: float) -> float | None:
+        """The time that an imported run counts under. None for a live one, which counts as it arrives."""
+        return min(own_time(self.run), now) if self.policy.is_import else None
+
     def stored(self, kept: Kept, now: float) -> StoredRun:
         top, redactor = _top_span(self.run), self.policy.evaluators.redactor
         resource = {
@@ -50,7 +54,12 @@ class Decided:
             if isinstance(value, str | int | float)
         }
         attributes = redactor.attributes(_short_attributes(self.run, resource))
-        return StoredRun(redactor.run(self.run), now, self.slice, resource, kept, attributes)
+        return StoredRun(redactor.run(self.run), self.past_time(now) or now, self.slice, resource, kept, attributes)
+
+
+def own_time(run: Run) -> float:
+    """When it ended, which is when it would have arrived."""
+    return max(run.end_ns or 0, run.start_ns or 0) / 1e9
 
 
 def decide(

@@ -71,9 +71,10 @@ class Pipeline:
         meter_provider: MeterProvider | None = None,
         readers: Sequence[MetricReader] = (),
         clock: Callable[[], float] = time.time,
+        is_import: bool = False,
     ) -> None:
         self._store, self._clock, self._kinds = store, clock, kinds
-        self._policy = build_policy(config, store, evaluators)
+        self._policy = build_policy(config, store, evaluators, is_import=is_import)
         self.reader = Reader(config.fields)
         pusher = MetricPusher(senders["metrics"]) if "metrics" in senders and not meter_provider else None
         meter_provider = meter_provider or own_meter_provider(
@@ -130,7 +131,7 @@ class Pipeline:
     ) -> list[Decided]:
         """Check runs, outside any transaction. One that trips our own code is shed, and costs only itself."""
         policy = self._policy
-        account_of = partial(LiveAccount, self._store, self.monitor, self._clock, policy.sampler.budget)
+        account_of = partial(LiveAccount, self._store, self.monitor, self._clock, policy.budget)
         try:
             return decide(policy, runs, account_of, while_waiting)
         except StoreError:
@@ -223,6 +224,19 @@ class Pipeline:
     def flush_conversations(self) -> list[RunKey]:
         """Judge this process's conversations as they stand. Gives the last runs of those that are kept."""
         return self._conversations.flush(self._policy, self._clock())
+
+    def close_imported(self, threads: Sequence[str]) -> list[RunKey]:
+        """Judge these conversations of an import. Gives the last runs of those that are kept."""
+        return self._conversations.close_imported(self._policy, threads, self._clock())
+
+    def sort_failures(self) -> bool:
+        """For a command: put the stored failures under problems. True while a model has more to sort."""
+        while group_failures(self._store, self._clock()):
+            pass
+        # What sorting may spend is a share of what the judges have.
+        self.monitor.save()
+        self._sorter.queue(self._policy)
+        return self._sorter.is_busy(self._policy)
 
     def _keep_within_limits(self) -> bool:
         self._conversations.keep_within_limits(self._policy, self._clock())

@@ -15,6 +15,7 @@ from agentlens_otel.model import Run
 from agentlens_otel.reporting.watching import Alarms
 from agentlens_otel.review.spot_check import SpotCheck
 from agentlens_otel.sampling.affording import JobCost
+from agentlens_otel.sampling.budget import Budget
 from agentlens_otel.sampling.choices import Candidate
 from agentlens_otel.sampling.sampler import Sampler
 from agentlens_otel.store.store import Store
@@ -32,9 +33,16 @@ class Policy:
     explainer: Explainer | None
     # The chat model that names and sorts problems.
     problem_model: Endpoint | None
+    # Its runs count under their own time, and their judging is a person's: outside the budget and the queue's limit.
+    is_import: bool = False
+
+    @property
+    def budget(self) -> Budget | None:
+        """What pays for its model calls."""
+        return None if self.is_import else self.sampler.budget
 
 
-def build_policy(config: Config, store: Store, given: Sequence[Evaluator] | None = None) -> Policy:
+def build_policy(config: Config, store: Store, given: Sequence[Evaluator] | None = None, *, is_import: bool = False) -> Policy:
     """`given` replace the configuration's evaluators. Raises InputError."""
     bound = (
         build_evaluators(config, store.cache) if given is None else bind_all(given, config.judge, store.cache)
@@ -44,6 +52,8 @@ def build_policy(config: Config, store: Store, given: Sequence[Evaluator] | None
         name: judge.rate
         for name, judge in evaluators.judges.items()
         if judge.rate is not None and config.sampling.allows_own_rates
+        # An import has one rate for all the judges, except those that are turned off.
+        if not (is_import and judge.rate)
     }
     sampler = Sampler(config.sampling, store.ledger, partial(job_costs, evaluators), rates)
     explainer = (
@@ -59,7 +69,7 @@ def build_policy(config: Config, store: Store, given: Sequence[Evaluator] | None
                 "failures: make it judge.model and set judge.price, or name a model that litellm lists"
             )
     alarms, spot_check = Alarms(store.db, config, rates), SpotCheck(store.db, config)
-    return Policy(config, evaluators, sampler, alarms, spot_check, explainer, _problem_model(config))
+    return Policy(config, evaluators, sampler, alarms, spot_check, explainer, _problem_model(config), is_import)
 
 
 def _problem_model(config: Config) -> Endpoint | None:

@@ -94,11 +94,11 @@ class Recorder:
         with suppress(StoreError):
             group_failures(self._store, now)
 
-    def count_runs(self, service: str, decision: str, count: int = 1) -> None:
+    def count_runs(self, service: str, decision: str, count: int = 1, at: float | None = None) -> None:
         """Call it once the decision is committed."""
         labels = {"service": service, "decision": decision}
         self._monitor.metrics.add_one_of("runs", count, labels, "decision", DECISIONS)
-        self._monitor.tally(f"runs.{decision}", count)
+        self._monitor.tally(f"runs.{decision}", count, at)
 
     def verdict(
         self,

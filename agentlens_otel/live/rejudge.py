@@ -50,11 +50,13 @@ class Rejudged:
 class Rejudging:
     """Queues, and sees through, the sampled runs of a window that are missing from a version's rate."""
 
-    def __init__(self, store: Store, judge: Judge, window: Window) -> None:
+    def __init__(self, store: Store, judge: Judge, window: Window, command: str = "rejudge") -> None:
         if not judge.model_name:
             raise InputError(f"{judge.name}: {NO_MODEL}")
         self._store = store
         self._judge = judge
+        self._command = command
+        self._has_answered = False
         self._lane = Lane(judge.name, judge.version, "rejudge")
         self.warnings: list[str] = []
         self._window = self._fair_part(window)
@@ -149,6 +151,10 @@ class Rejudging:
                     has_when=judge.when is not None,
                 )
 
+    def expect(self, keys: Sequence[RunKey]) -> None:
+        """Count these runs too in the outcome. Someone else queues them."""
+        self._keys += keys
+
     def waiting(self) -> int:
         return self._store.jobs.count(self._lane)
 
@@ -156,7 +162,7 @@ class Rejudging:
         queued = {(job.trace_id, job.span_id) for job in self._store.jobs.in_lane(self._lane, _ALL)}
         results = [
             result
-            for key in self._keys
+            for key in dict.fromkeys(self._keys)
             if key not in queued
             for result in self._store.results.of_run(key)
             if (result.evaluator, result.version) == self._lane[:2]
@@ -165,17 +171,18 @@ class Rejudging:
         outcomes = Counter[str](result.outcome for result in results)
         return Rejudged(*self._lane[:2], outcomes, last_error, self._passed_over)
 
-    def stop_if_hopeless(self, pipeline: Pipeline, *, look_at_results: bool) -> None:
+    def stop_if_hopeless(self, pipeline: Pipeline) -> None:
         """Raises InputError. A judge that has given no verdict at all leaves nothing queued."""
         is_down = pipeline.has_given_up_on(self._judge) and self.waiting()
-        if not (is_down or look_at_results):
+        if self._has_answered and not is_down:
             return
         so_far = self.outcome()
-        if so_far.outcomes["pass"] + so_far.outcomes["fail"]:
+        if any(so_far.outcomes[outcome] for outcome in ("pass", "fail", "classified")):
+            self._has_answered = True
             if is_down:
                 raise InputError(
                     f"{self._judge.name} stopped answering: {pipeline.last_judge_failure}. "
-                    f"{self.waiting():,} runs stay queued; run `rejudge` again to go on"
+                    f"{self.waiting():,} runs stay queued; run `{self._command}` again to go on"
                 )
         elif is_down or so_far.outcomes["error"] >= min(ERRORS_BEFORE_GIVING_UP, len(self._keys) or 1):
             self._withdraw()
@@ -211,14 +218,11 @@ def see_through(work: Sequence[Rejudging], pipeline: Pipeline, now: float) -> Ge
     """Queue it all, and give how many jobs are left until none is. Other processes may take some."""
     for each in work:
         each.queue(now)
-    at_first, has_looked = {each: each.waiting() for each in work}, set[Rejudging]()
     with pipeline.judging():
         while True:
             left = {each: each.waiting() for each in work}
             for each in work:
-                is_time = at_first[each] - left[each] >= min(ERRORS_BEFORE_GIVING_UP, at_first[each])
-                each.stop_if_hopeless(pipeline, look_at_results=is_time and each not in has_looked)
-                has_looked |= {each} if is_time else set()
+                each.stop_if_hopeless(pipeline)
             if not any(left.values()):
                 return
             yield sum(left.values())

@@ -15,7 +15,7 @@ from agentlens_otel.model import OVER_BUDGET, EvalResult, Scope
 from agentlens_otel.sampling.choices import Candidate, Chance, Choice
 from agentlens_otel.sampling.queue_room import QueueRoom
 from agentlens_otel.store.hourly import HourlySums, the_sample
-from agentlens_otel.store.jobs import Job
+from agentlens_otel.store.jobs import Job, JobKind
 from agentlens_otel.store.results import StoredRun
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.store import Store
@@ -38,7 +38,9 @@ class Scheduler:
         # Also at a fixed rate: it makes admissions take turns, and each writes many rows in its own order.
         self._store.ledger.lock()
         self._recorder.versions(policy.evaluators.all, now)
-        room = QueueRoom(self._store.jobs.pending_live([*policy.evaluators.judges]), self._job_limit(policy))
+        room = QueueRoom()
+        if not policy.is_import:
+            room = QueueRoom(self._store.jobs.pending_live([*policy.evaluators.judges]), self._job_limit(policy))
         choices, uncovered_seconds = policy.sampler.sample(candidates, now, room)
         if uncovered_seconds:
             after.append(partial(self._monitor.tally, "uncovered_seconds", uncovered_seconds))
@@ -66,9 +68,11 @@ class Scheduler:
     ) -> None:
         """For what was sampled and is now stored: a job or a result for each judge whose sample it is in."""
 
+        kind: JobKind = "rejudge" if policy.is_import else "live"
+
         def job(name: str, version: str, probability: float, usd: float = 0) -> Job:
             share = choice.queue_share or 1
-            return Job(*stored.key, name, version, probability * upstream, usd, now, queue_share=share)
+            return Job(*stored.key, name, version, probability * upstream, usd, now, 0, kind, share)
 
         judges, jobs = policy.evaluators.judges, list[Job]()
         results = [(result, choice.probability) for result in checked.judge_errors]

@@ -87,12 +87,15 @@ class ProblemSorter:
     def has_work(self, policy: Policy) -> bool:
         return any(self._next_step(policy, name) for name in self._evaluators(policy))
 
+    def is_busy(self, policy: Policy) -> bool:
+        return any(self._store.jobs.count(lane) for lane in self.lanes(policy))
+
     async def work(self, policy: Policy, evaluator: str) -> str | None:
         """One call. Gives why it failed, if it did. The failures then stay as they are for a while."""
         asker, step = self._asker_for(policy), self._next_step(policy, evaluator)
         if not (asker and step):
             return None
-        calls = Calls(LiveAccount(self._store, self._monitor, self._clock, policy.sampler.budget, _LABEL))
+        calls = Calls(LiveAccount(self._store, self._monitor, self._clock, policy.budget, _LABEL))
         with accounting(calls):
             answer = await asker.ask_patiently(step.question)
         for name, amount in _measures(calls.spent).items():

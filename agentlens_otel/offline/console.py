@@ -36,13 +36,13 @@ def reserved_stdout() -> Iterator[TextIO]:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None]]:
+def progress_bar(title: str = "") -> Iterator[Callable[[int, int], None]]:
     """Gives a function of how much is done and of how much. It draws only on a terminal."""
     stderr = console(stderr=True)
-    columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    columns = *([title] if title else []), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
         task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done) if done else bar.reset(task, total=total)
+        yield lambda done, total: bar.update(task, completed=done, total=total) if done else bar.reset(task, total=total)
 
 
 def run_with_progress(batch: "Batch", work: Coroutine[Any, Any, T]) -> T:

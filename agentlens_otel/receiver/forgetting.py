@@ -49,6 +49,7 @@ def forget(config: Config, subject: Subject, value: str, *, other_caches: list[s
     locations = dict.fromkeys([config.store, *([config.spool] if config.spool else []), *other_caches])
     with ExitStack() as stack:
         databases = [stack.enter_context(closing(connect(each, create=False))) for each in locations]
+        Forgotten(databases[0]).add_subject(subject, value, time.time())
         eraser = _Eraser(databases, Reader(config.fields), subject, value)
         # A running receiver moves spans from table to table, so only a pass that finds nothing is proof.
         for _ in range(_MAX_PASSES):

@@ -56,6 +56,7 @@ TABLES_WITHOUT_CONTENT = (
     "audits",
     "past_failures",
     "removed_until",
+    "counted_hours",
     # Our own names and messages
     "versions",
     "categories",
@@ -67,8 +68,10 @@ TABLES_WITHOUT_CONTENT = (
     # Hashes
     "conversations",
     "copied_rows",
+    "counted_runs",
     "forgotten",
     "notifications",
+    "forgotten_subjects",
     # Its jobs have no arguments.
     "procrastinate_*",
     # SQLite's own, and the inner parts of `run_words`, which `SearchIndex.purge` clears of erased words

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
 from typing import Literal, NamedTuple
 
-from agentlens_otel.model import EvalResult
+from agentlens_otel.model import EvalResult, Run
 from agentlens_otel.store.chances import Chances, Wanted, chances_text
 from agentlens_otel.store.database import Database, Row, marks
 from agentlens_otel.store.results import OPEN_TURN_COLUMNS, RunKey, StoredRun, run_from_row
@@ -22,7 +22,7 @@ class ConversationState:
     """A row of `conversations`. The migration explains its columns."""
 
     name: str
-    state: Literal["open", "flushed", "closed"] = "open"
+    state: Literal["open", "flushed", "importing", "closed"] = "open"
     last_arrival: float = 0
     turns: int = 0
     bytes: int = 0
@@ -51,10 +51,14 @@ _COLUMNS = ", ".join(each.name for each in fields(ConversationState))
 _UPDATES = ", ".join(f"{each.name} = excluded.{each.name}" for each in fields(ConversationState)[1:])
 
 
-def _thread(stored: StoredRun) -> str:
+def thread_of(run: Run) -> str:
     """A run with no conversation id is a conversation of one."""
-    identity = [stored.run.service, stored.run.session_id] if stored.run.session_id else [*stored.key, None]
+    identity = [run.service, run.session_id] if run.session_id else [run.trace_id or "", run.span_id or "", None]
     return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
+
+
+def first_part(thread: str) -> str:
+    return f"{thread}/{0:09}"
 
 
 def _checks_text(checks: Sequence[EvalResult]) -> str:
@@ -79,9 +83,11 @@ class Conversations:
         max_turns: int,
         has_gaps: bool,
         idle: float,
+        thread: str,
+        is_import: bool = False,
     ) -> str | None:
         """Gives the conversation's name, unless the turn was there already."""
-        state, run = self._state_for(stored, max_turns, idle), stored.run
+        state, run = self._state_for(thread, stored.at - idle, max_turns), stored.run
         # Each turn repeats those before it, which we have.
         document = json.dumps((run.replace(history=()) if state.bytes else run).to_json(), default=str)
         values = [
@@ -99,23 +105,27 @@ class Conversations:
             f"INSERT INTO open_turns VALUES ({marks(values)}) ON CONFLICT DO NOTHING", values
         ):
             return None
-        state.state, state.turns, state.wanted = "open", state.turns + 1, state.wanted.highest(wanted)
+        # An imported turn is long idle, so its conversation is kept from other processes until the import closes
+        # it. One that is going on now stays theirs.
+        is_going_on = bool(state.turns) and state.state in ("open", "flushed")
+        state.state = "importing" if is_import and not is_going_on else "open"
+        state.turns, state.wanted = state.turns + 1, state.wanted.highest(wanted)
         state.bytes += sum(len(each) for each in values if isinstance(each, str))
         state.is_partial |= has_gaps
         # One that no further turn can join is idle at once.
-        state.last_arrival = stored.at if run.session_id else stored.at - idle
+        arrival = stored.at if run.session_id else stored.at - idle
+        state.last_arrival = max(arrival, state.last_arrival) if is_import else arrival
         self.put(state)
         return state.name
 
-    def _state_for(self, stored: StoredRun, max_turns: int, idle: float) -> ConversationState:
-        thread = _thread(stored)
+    def _state_for(self, thread: str, idle_since: float, max_turns: int) -> ConversationState:
         latest = self._select("name > ? AND name < ? ORDER BY name DESC LIMIT 1", [thread, f"{thread}~"])
         if not latest:
-            return ConversationState(f"{thread}/{0:09}")
+            return ConversationState(first_part(thread))
         [state] = latest
         if state.turns < max_turns and state.bytes < _PART_BYTES:
             return state
-        state.last_arrival = min(state.last_arrival, stored.at - idle)
+        state.last_arrival = min(state.last_arrival, idle_since)
         self.put(state)
         return ConversationState(f"{thread}/{int(state.name[-9:]) + 1:09}", is_partial=1)
 
@@ -133,6 +143,9 @@ class Conversations:
 
     def named(self, names: Sequence[str]) -> list[ConversationState]:
         return self._select(f"name IN ({marks(names)})", names) if names else []
+
+    def importing(self, thread: str) -> list[ConversationState]:
+        return self._select("name > ? AND name < ? AND state || '' = 'importing'", [thread, f"{thread}~"])
 
     def idle(self, since: float, now: float, limit: int) -> list[ConversationState]:
         """Those with no turn after `since`, or with one from a clock that was far ahead."""
@@ -233,6 +246,11 @@ class Conversations:
         )
 
     def expire(self, before: float) -> None:
+        # The import that they waited for was never finished.
+        for state in self._select("state = 'importing' AND last_arrival < ? LIMIT 1000", [before]):
+            with self._db.transaction():
+                self.drop_open_turns(state.name)
+                self.put(replace(state, state="closed", bytes=0))
         old = "FROM conversations WHERE state = 'closed' AND last_arrival < ?"
         if self._db.query(f"SELECT 1 {old} LIMIT 1", [before]):
             self._db.execute(

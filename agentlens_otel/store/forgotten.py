@@ -1,10 +1,11 @@
-"""The traces that were lately erased on request."""
+"""What was erased on request, as hashes, so that it is not stored again."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from agentlens_otel.store.database import Database, chunks, marks
 from agentlens_otel.store.ledger import DAY
+from agentlens_otel.text import storable
 
 
 def _digest(trace_id: str) -> str:
@@ -30,6 +31,24 @@ class Forgotten:
             for some in chunks(list(by_digest))
             for (digest,) in self._db.query(
                 f"SELECT digest FROM forgotten WHERE digest IN ({marks(some)})", some
+            )
+        }
+
+    def add_subject(self, subject: str, value: str, now: float) -> None:
+        """This stays for good, as an export may be of any age."""
+        self._db.execute(
+            "INSERT INTO forgotten_subjects VALUES (?, ?) ON CONFLICT (digest) DO UPDATE SET at = excluded.at",
+            [_digest(f"{subject}/{storable(value)}"), now],
+        )
+
+    def subjects(self, ids: Collection[tuple[str, str]]) -> dict[tuple[str, str], float]:
+        """Those of these kinds of id and their values that were forgotten, and when."""
+        by_digest = {_digest(f"{subject}/{storable(value)}"): (subject, value) for subject, value in ids}
+        return {
+            by_digest[digest]: at
+            for some in chunks(list(by_digest))
+            for digest, at in self._db.query(
+                f"SELECT digest, at FROM forgotten_subjects WHERE digest IN ({marks(some)})", some
             )
         }
 

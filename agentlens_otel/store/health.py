@@ -25,12 +25,15 @@ class Health:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def record(self, tallies: Mapping[str, float], notices: Mapping[str, str], now: float) -> None:
+    def record(self, tallies: Mapping[str, float], notices: Mapping[str, str], now: float, past: Mapping[tuple[int, str], float] | None = None) -> None:
+        """`past` are counts by hour and name."""
+        rows = [(int(now // 3600), name, amount) for name, amount in tallies.items()]
+        rows += [(*key, amount) for key, amount in (past or {}).items()]
         with self._db.transaction():
             self._db.execute_many(
                 "INSERT INTO tallies VALUES (?, ?, ?)"
                 " ON CONFLICT (hour, name) DO UPDATE SET amount = tallies.amount + excluded.amount",
-                [(int(now // 3600), name, amount) for name, amount in sorted(tallies.items())],
+                sorted(rows),
             )
             self._db.execute_many(
                 "INSERT INTO notices VALUES (?, ?, ?)"

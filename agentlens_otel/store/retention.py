@@ -9,6 +9,7 @@ from agentlens_otel.config import RetentionSettings
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.content import RUN_TABLES
 from agentlens_otel.store.conversations import Conversations
+from agentlens_otel.store.counted import expire_counted
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.erasure import erase_runs
 from agentlens_otel.store.feedback import Feedbacks
@@ -186,6 +187,8 @@ class Retention:
         last_hour = int((now - max(settings.days, _SUMS_DAYS) * DAY) // 3600)
         Problems(db).expire(last_hour * 3600)
         remove_sums(db, last_hour)
+        # A day longer than the runs, so that no hour which can be imported is only partly known.
+        expire_counted(db, now - (settings.days + 1) * DAY, last_hour)
         if db.query("SELECT 1 FROM tallies WHERE hour < ? LIMIT 1", [last_hour]):
             db.execute("DELETE FROM tallies WHERE hour < ?", [last_hour])
         if db.query("SELECT 1 FROM paces WHERE at < ? LIMIT 1", [now - 2 * DAY]):

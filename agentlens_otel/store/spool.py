@@ -312,3 +312,11 @@ class Spool:
         for some in chunks(list(trace_ids)):
             for change in ("DELETE FROM spool_traces", *_DELETE_SPANS):
                 self.db.execute(f"{change} WHERE trace_id IN ({marks(some)})", some)
+
+
+def traces_in_spool(db: Database, trace_ids: Collection[str]) -> set[str]:
+    return {
+        trace_id
+        for some in chunks(sorted(trace_ids))
+        for (trace_id,) in db.query(f"SELECT trace_id FROM spool_traces WHERE trace_id IN ({marks(some)})", some)
+    }

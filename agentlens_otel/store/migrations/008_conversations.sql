@@ -14,6 +14,7 @@ CREATE TABLE conversations (
   -- A hash of the service and the conversation id, then the number of the part: an id may never end.
   name TEXT PRIMARY KEY,
   -- 'open' until it is judged or passed over, 'flushed' if that came before it was idle, else 'closed'.
+  -- 'importing' is 'open', for a conversation that only `import` may close.
   state TEXT NOT NULL,
   last_arrival DOUBLE PRECISION NOT NULL,
   turns INTEGER NOT NULL,

@@ -1,0 +1,1 @@
+"""Past traces, put through the live pipeline under their own time."""
