@@ -12,6 +12,7 @@ from agentlens_otel.reporting.rates import Figures, Point, read_figures, value_o
 from agentlens_otel.reporting.report import VersionReport, build_report
 from agentlens_otel.store.categories import classifiers
 from agentlens_otel.store.database import Database
+from agentlens_otel.store.problems import Problems
 from agentlens_otel.store.rates import Version, dimension_names, versions
 from agentlens_otel.store.slices import Slice
 from agentlens_otel.store.windows import ALL_TIME, HOUR, Window
@@ -109,7 +110,8 @@ class RateReader:
 
 
 def _read_trends(db: Database, window: Window, where: Mapping[str, str], now: float) -> Trends:
-    since = max(window.since or 0, min((each.first_seen for each in versions(db)), default=now))
+    # Imported runs are older than the versions that judged them.
+    since = max(window.since or 0, Problems(db).hours_with_results()[0] * HOUR or now)
     hours = (min(window.until or now, now) - since) / HOUR
     period = next((each for each in _PERIOD_HOURS if hours / each <= _MOST_POINTS), _PERIOD_HOURS[-1])
     values: defaultdict[str, set[str]] = defaultdict(set)

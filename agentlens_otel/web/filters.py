@@ -11,6 +11,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.model import OUTCOMES
 from agentlens_otel.moments import read_moment
 from agentlens_otel.reading import FEEDBACK, STATES, ResultFilter, Window
+from agentlens_otel.reading.filters import CHOICES, read_value, read_window, result_filter
 from agentlens_otel.text import one_line
 from agentlens_otel.web.exchange import PageRequest
 
@@ -22,14 +23,7 @@ AGES = {
     "30d": "Last 30 days",
     "all": "All time",
 }
-# OTHER stands in the metrics for many values, and no stored run has it.
-_NO_FILTER = {"", ".*", "All", "$__all", OTHER}
-_CHOICES: dict[str, Collection[str]] = {
-    "outcome": (*OUTCOMES, "any"),
-    "feedback": FEEDBACK,
-    "state": STATES,
-    "sort": ("worst", "newest"),
-}
+_CHOICES = CHOICES | {"sort": ("worst", "newest")}
 _FIELDS = (
     "q",
     "evaluator",
@@ -48,7 +42,6 @@ _FIELDS = (
     *_CHOICES,
 )
 _OF_RESULTS = ("evaluator", "version", "problem", "criterion", "tool")
-_LONGEST_VALUE = 300
 _MOST_FIELDS = 30
 
 
@@ -65,12 +58,9 @@ class Filters:
         own = [name for name in dimensions if name not in (*_FIELDS, "page")]
         given = {}
         for name in (*_FIELDS, *own):
-            text = request.text(name)
-            if len(text) > _LONGEST_VALUE:
-                raise InputError(f"{name} is longer than {_LONGEST_VALUE} characters")
-            if value := _value(name, text):
+            if value := read_value(name, request.text(name), _CHOICES.get(name)):
                 given[name] = value
-        return cls(given, _window(given, request.now), {name: given.get(name, "") for name in own})
+        return cls(given, read_window(given, request.now, USUAL_SINCE), {name: given.get(name, "") for name in own})
 
     def __getitem__(self, name: str) -> str:
         return self.given.get(name, "")
@@ -111,22 +101,8 @@ class Filters:
 
     @property
     def result_filter(self) -> ResultFilter:
-        classifier, _, category = self["in_category"].partition(":")
-        parts = [("tool", self["used_tool"]), ("model", self["used_model"]), (classifier, category)]
-        return ResultFilter(
-            self.window,
-            OUTCOMES if self.outcome == "any" else [self.outcome],
-            self["evaluator"],
-            self["version"],
-            self["service"],
-            self["agent"],
-            {name: value for name, value in self.dimensions.items() if value},
-            self["q"],
-            self["feedback"],
-            self.state,
-            self["problem"],
-            [(factor, value) for factor, value in parts if value],
-        )
+        given = {**self.given, "outcome": self.outcome, "state": self.state}
+        return result_filter(given, self.window, self.dimensions)
 
 
 def misspelt_filters(request: PageRequest, dimensions: Collection[str]) -> list[str]:
@@ -137,37 +113,3 @@ def misspelt_filters(request: PageRequest, dimensions: Collection[str]) -> list[
         for name in islice(request.fields, _MOST_FIELDS)
         if name not in known and nearest_name(name, known)
     ]
-
-
-def _value(name: str, text: str) -> str:
-    if name == "q":
-        return text
-    if name in ("outcome", "state", "since") and text and (text in _NO_FILTER or text.lower() == "all"):
-        # These three filter by default, so "no filter" has to be said.
-        return "all" if name == "since" else "any"
-    if text in _NO_FILTER:
-        return ""
-    if name == "in_category" and not all(text.partition(":")):
-        raise InputError("in_category is a classifier and one of its categories, as in topic:billing")
-    if name in _CHOICES:
-        if text.lower() not in _CHOICES[name]:
-            raise InputError(unknown_name(name, one_line(text, 40), _CHOICES[name]))
-        return text.lower()
-    return text
-
-
-def _window(given: Mapping[str, str], now: float) -> Window:
-    until = _read_time("to", given["to"], now) if "to" in given else None
-    start = "from" if "from" in given else "since"
-    text = given.get(start, USUAL_SINCE if until is None else "all")
-    since = None if text == "all" else _read_time(start, text, now)
-    if until is not None and (since or 0) >= until:
-        raise InputError(f"{start!r} must be earlier than 'to'")
-    return Window(since, until)
-
-
-def _read_time(name: str, text: str, now: float) -> float:
-    try:
-        return read_moment(text, now, milliseconds=name != "since")
-    except InputError as error:
-        raise InputError(f"{name} {error}") from None

@@ -1,11 +1,13 @@
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from agentlens_otel import EvalResult, Message, Run, ToolCall
+from agentlens_otel import EvalResult, Message, Run, ToolCall, open_store
 from agentlens_otel.datasets import read_dataset, write_dataset
 from agentlens_otel.store.connect import connect
 from agentlens_otel.store.results import Results, StoredRun
+from tests.support.judged_store import JudgedStore
 from tests.support.offline import cli, cli_json
 
 YEAR_2020 = 1_580_000_000
@@ -80,3 +82,27 @@ def test_failures_become_a_dataset_that_keeps_its_edits(name):
         (run(3), None),
     ]
     assert cli_json("eval", name)["summary"]["cases"] == 2
+
+
+def test_the_table_has_the_request_and_enough_of_the_id_to_open_it():
+    store(0xABCDEF123456 << 80, "tone", False)
+
+    row = cli("results").stdout.splitlines()[2].split()
+
+    assert row[:4] == ["01-26", "00:53", "abcdef123456", "question"]
+    assert len(open_store(".agentlens/agentlens.db").runs(row[2])) == 1
+
+
+def test_a_dataset_of_failures_leaves_out_versions_that_are_no_longer_in_use():
+    with closing((judged := JudgedStore(".agentlens/agentlens.db")).db):
+        judged.fill(0, 3, version="old", at=YEAR_2020)
+        judged.fill(1, 2, version="new", at=YEAR_2020 + 60)
+        judged.fill(0, 1, version="old", at=YEAR_2020, service="desk")
+
+    said = cli("results", "--failed", "--dataset", "now.jsonl")
+    cli("results", "--failed", "--dataset", "old.jsonl", "--version", "old")
+    cli("results", "--failed", "--dataset", "all.jsonl", "--version", "all")
+
+    assert "Left out 3 that failed only a version that is no longer in use" in said.stderr
+    assert [len(read_dataset(f"{name}.jsonl")) for name in ("now", "old", "all")] == [3, 4, 6]
+    assert len(cli_json("results", "--failed")) == 6

@@ -4,7 +4,10 @@ import html
 import json
 import re
 
+from pathlib import Path
 import pytest
+from tests.support.live import write_config
+from tests.support.traces import otlp_request
 import yaml
 
 from agentlens_otel.evaluators import build_evaluator
@@ -205,3 +208,13 @@ def test_failures_stored_before_an_upgrade_are_grouped_at_the_start():
         serve.receiver.store.db.execute("DELETE FROM problems")
 
         assert eventually(problems).popitem()[1]["count"] == 3
+
+
+def test_an_import_names_the_problems_of_history_by_itself(settings):
+    write_config(settings)
+    spans = [span for word in KINDS for span in runs(6, word, distinct=True, at=-3 * 86400)]
+    Path("traces.pb").write_bytes(otlp_request(spans).SerializeToString())
+
+    cli_json("import", "traces.pb")
+
+    assert {name: each["count"] for name, each in problems("--until", "2d").items()} == dict.fromkeys(KINDS.values(), 6)

@@ -88,8 +88,8 @@ class Import:
                 over = ended(threads, self.found.last_turns, last)
                 self._expect(pipeline.close_imported(over))
                 threads.difference_update(over)
-                self._wait(pipeline, _JOBS_AHEAD, lambda left, done=place + 1: progress(done, traces + left))
-            self._wait(pipeline, 0, lambda left: progress(traces, traces + left))
+                self._wait(pipeline, _JOBS_AHEAD, progress, place + 1)
+            self._wait(pipeline, 0, progress, traces)
             outcomes = [each.outcome() for each in self._work]
             while pipeline.sort_failures():
                 pipeline.wait_for_result(_WAIT_SECONDS)
@@ -117,11 +117,14 @@ class Import:
         for each in self._work:
             each.expect(keys)
 
-    def _wait(self, pipeline: Pipeline, most: int, tell: Callable[[int], None]) -> None:
+    def _wait(self, pipeline: Pipeline, most: int, progress: Progress, traces_done: int) -> None:
+        """Until at most this many jobs are left."""
         while True:
             for each in self._work:
                 each.stop_if_hopeless(pipeline)
-            tell(left := sum(each.waiting() for each in self._work))
+            left = sum(each.waiting() for each in self._work)
+            # A job that is left counts as one more trace to do.
+            progress(traces_done, self._history.traces + left)
             if left <= most:
                 return
             pipeline.wait_for_result(_WAIT_SECONDS)

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from agentlens_otel.calibration.asking import Cost, cost_of, total
@@ -113,7 +113,7 @@ def _costs(history: History, found: Survey, policy: Policy, rate: float, now: fl
             yield from _cost(policy, _conversation(policy, thread, turns.pop(thread), now), now)
 
 
-def ended(threads: Mapping[str, object] | set[str], last_turns: Mapping[str, int], place: float) -> list[str]:
+def ended(threads: Iterable[str], last_turns: Mapping[str, int], place: float) -> list[str]:
     """Those of these conversations that have no turn after the trace at this place."""
     return [thread for thread in threads if last_turns.get(thread, 0) <= place]
 
@@ -121,7 +121,7 @@ def ended(threads: Mapping[str, object] | set[str], last_turns: Mapping[str, int
 def _conversation(
     policy: Policy, thread: str, turns: Sequence[tuple[Checked, Candidate]], now: float
 ) -> Candidate:
-    whole = Conversation.of(sorted((one.run for one, _ in turns), key=lambda run: run.start_ns or 0))
+    whole = Conversation.of(one.run for one, _ in turns)
     check_failed = any(one.check_failed for one, _ in turns)
     judges = policy.evaluators.select_for_conversation(whole, check_failed=check_failed).judges
     choices, _ = policy.sampler.sample([candidate for _, candidate in turns], now, QueueRoom())
@@ -132,8 +132,9 @@ def _conversation(
 def _cost(policy: Policy, candidate: Candidate, now: float) -> Iterator[Cost]:
     [choice], _ = policy.sampler.sample([candidate], now, QueueRoom())
     names = [name for each in choice.samples.values() if each.decision == "sampled" for name in each.judges]
-    masked: Run | None = policy.evaluators.redactor.run(candidate.run) if names else None
-    return (cost_of(policy.evaluators.judges[name].estimate(masked)) for name in names if masked)
+    if names:
+        masked = policy.evaluators.redactor.run(candidate.run)
+        yield from (cost_of(policy.evaluators.judges[name].estimate(masked)) for name in names)
 
 
 def _no_account(name: str) -> Account:
