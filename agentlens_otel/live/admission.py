@@ -110,7 +110,9 @@ class Admission:
             self._tell_of_no_content(service, runs, past, after)
         return kept
 
-    def _tell_of_no_content(self, service: str, runs: Sequence[Run], past: float | None, after: AfterCommit) -> None:
+    def _tell_of_no_content(
+        self, service: str, runs: Sequence[Run], past: float | None, after: AfterCommit
+    ) -> None:
         """Sampled or not: at a low rate it could be days before one of them is."""
         kind, hint = NO_CONTENT + service, self._capture_hint(runs[-1])
         whose = f" in {one_line(service, 100)}" if service else ""

@@ -182,7 +182,9 @@ class ConversationTracker:
                 gaps.add(each.stored.slice, each.checked, choice)
                 labels = {"service": each.stored.slice.service, "decision": choice.decision}
                 after.append(partial(self._monitor.metrics.add, "conversations", 1, labels))
-                after.append(partial(self._monitor.tally, "conversations", 1, at if policy.is_import else None))
+                after.append(
+                    partial(self._monitor.tally, "conversations", 1, at if policy.is_import else None)
+                )
             # It may have been kept for a judge that no longer samples it, whose verdict is out of date.
             was_kept = each.state.was_closed and self._store.conversations.latest_kept(each.state.name)
             chances = {key: chance.probability for key, chance in choice.samples.items()}

@@ -54,7 +54,9 @@ class Decided:
             if isinstance(value, str | int | float)
         }
         attributes = redactor.attributes(_short_attributes(self.run, resource))
-        return StoredRun(redactor.run(self.run), self.past_time(now) or now, self.slice, resource, kept, attributes)
+        return StoredRun(
+            redactor.run(self.run), self.past_time(now) or now, self.slice, resource, kept, attributes
+        )
 
 
 def own_time(run: Run) -> float:

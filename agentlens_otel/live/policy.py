@@ -42,7 +42,9 @@ class Policy:
         return None if self.is_import else self.sampler.budget
 
 
-def build_policy(config: Config, store: Store, given: Sequence[Evaluator] | None = None, *, is_import: bool = False) -> Policy:
+def build_policy(
+    config: Config, store: Store, given: Sequence[Evaluator] | None = None, *, is_import: bool = False
+) -> Policy:
     """`given` replace the configuration's evaluators. Raises InputError."""
     bound = (
         build_evaluators(config, store.cache) if given is None else bind_all(given, config.judge, store.cache)

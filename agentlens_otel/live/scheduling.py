@@ -40,7 +40,9 @@ class Scheduler:
         self._recorder.versions(policy.evaluators.all, now)
         room = QueueRoom()
         if not policy.is_import:
-            room = QueueRoom(self._store.jobs.pending_live([*policy.evaluators.judges]), self._job_limit(policy))
+            room = QueueRoom(
+                self._store.jobs.pending_live([*policy.evaluators.judges]), self._job_limit(policy)
+            )
         choices, uncovered_seconds = policy.sampler.sample(candidates, now, room)
         if uncovered_seconds:
             after.append(partial(self._monitor.tally, "uncovered_seconds", uncovered_seconds))

@@ -42,7 +42,11 @@ def progress_bar(title: str = "") -> Iterator[Callable[[int, int], None]]:
     columns = *([title] if title else []), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
         task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total) if done else bar.reset(task, total=total)
+        yield (
+            lambda done, total: (
+                bar.update(task, completed=done, total=total) if done else bar.reset(task, total=total)
+            )
+        )
 
 
 def run_with_progress(batch: "Batch", work: Coroutine[Any, Any, T]) -> T:

@@ -83,7 +83,9 @@ class Answers:
             if name == question.subject or (name, question.subject) == ("service", "session_id"):
                 # These name what is wanted: they are taken as they are, and a service may have no name.
                 given[name] = storable(text)
-            elif value := read_value(name, storable(text).strip(), name in known and known[name].choices or None):
+            elif value := read_value(
+                name, storable(text).strip(), (name in known and known[name].choices) or None
+            ):
                 given[name] = value
         if question.subject and not given.get(question.subject):
             raise InputError(f"{question.subject} is missing")

@@ -29,6 +29,8 @@ def read_value(name: str, text: str, choices: Collection[str] | None) -> str:
         return "all" if name == "since" else "any"
     if text in _NO_FILTER:
         return ""
+    if name == "in_category" and not all(text.partition(":")):
+        raise InputError("in_category is a classifier and one of its categories, as in topic:billing")
     if choices is None:
         return text
     if text.lower() not in choices:
@@ -56,11 +58,14 @@ def _read_time(name: str, text: str, now: float) -> float:
 
 def result_filter(given: Mapping[str, str], window: Window, dimensions: Mapping[str, str]) -> ResultFilter:
     outcome = given.get("outcome", "any")
+    classifier, _, category = given.get("in_category", "").partition(":")
+    parts = [("tool", given.get("used_tool")), ("model", given.get("used_model")), (classifier, category)]
     return ResultFilter(
         window,
         OUTCOMES if outcome == "any" else [outcome],
         dimensions={name: value for name, value in dimensions.items() if value},
         text=given.get("q", ""),
         state=given.get("state", "any"),
+        parts=[(factor, value) for factor, value in parts if value],
         **{name: given.get(name, "") for name in _AS_GIVEN},
     )

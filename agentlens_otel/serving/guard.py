@@ -66,9 +66,13 @@ class Guard:
     async def _reading(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """The API shows what the pages show, so it is guarded as they are, but refuses in JSON."""
         if not self._is_our_host(request):
-            return error_reply(403, "this answers to localhost only. Behind a proxy, list its name in ui.hosts")
+            return error_reply(
+                403, "this answers to localhost only. Behind a proxy, list its name in ui.hosts"
+            )
         if not (self._has_token(request) or self._has_session(request)):
-            return error_reply(401, "send the token as `Authorization: Bearer ...`", WWW_Authenticate="Bearer")
+            return error_reply(
+                401, "send the token as `Authorization: Bearer ...`", WWW_Authenticate="Bearer"
+            )
         try:
             return await handler(request)
         except web.HTTPMethodNotAllowed as error:

@@ -44,7 +44,9 @@ def build_server(answers: Answers) -> Server[Any]:
         except Exception as error:
             # The error's message may quote a run.
             return _failure(f"that is a bug: {describe(error)}")
-        return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=json.loads(text))
+        return types.CallToolResult(
+            content=[types.TextContent(text=text)], structured_content=json.loads(text)
+        )
 
     return Server(
         "agentlens-otel",
@@ -101,7 +103,9 @@ def _reply(answers: Answers, name: str, arguments: Mapping[str, Any]) -> str:
             short = answer | page if "items" in answer else _shortened(answer, characters, items)
             text = _marked(short, shortened=True)
     if len(text) > _LONGEST_REPLY:
-        raise InputError("the answer is too long for one reply; ask with a lower `limit`, or with more filters")
+        raise InputError(
+            "the answer is too long for one reply; ask with a lower `limit`, or with more filters"
+        )
     return text
 
 

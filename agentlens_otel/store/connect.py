@@ -16,7 +16,9 @@ _MISSPELT_URL = re.compile(r"://|:[^/\\]*@|\bpostgres(ql)?:|\b(host|dbname|passw
 _FIRST_CONTACT_SECONDS = 15
 
 
-def connect(location: str | os.PathLike[str], *, create: bool = True, lazy: bool = False, read_only: bool = False) -> Database:
+def connect(
+    location: str | os.PathLike[str], *, create: bool = True, lazy: bool = False, read_only: bool = False
+) -> Database:
     """An up-to-date database.
 
     Commands that only read pass `create=False`, so a wrong location is noticed. What must start even

@@ -53,7 +53,9 @@ _UPDATES = ", ".join(f"{each.name} = excluded.{each.name}" for each in fields(Co
 
 def thread_of(run: Run) -> str:
     """A run with no conversation id is a conversation of one."""
-    identity = [run.service, run.session_id] if run.session_id else [run.trace_id or "", run.span_id or "", None]
+    identity = (
+        [run.service, run.session_id] if run.session_id else [run.trace_id or "", run.span_id or "", None]
+    )
     return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
 
 

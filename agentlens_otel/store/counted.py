@@ -65,7 +65,9 @@ class CountedRuns:
     def refresh(self) -> None:
         """Take in what has been counted since. With the ledger locked, the answers then hold until the commit."""
         self._unknown.clear()
-        self._hours = {hour: self._read(hour, *self._hours[hour]) for hour in [*self._hours][-_HOURS_IN_MEMORY:]}
+        self._hours = {
+            hour: self._read(hour, *self._hours[hour]) for hour in [*self._hours][-_HOURS_IN_MEMORY:]
+        }
 
     def status(self, run: Run, any_service: Collection[str]) -> Literal["new", "counted", "unknown"]:
         """`any_service` are the names that may stand for every service."""
@@ -91,5 +93,7 @@ class CountedRuns:
         sql = "SELECT id, digests FROM counted_runs WHERE hour = ? AND id > ? ORDER BY id"
         rows = self._db.query(sql, [hour, last])
         for _, joined in rows:
-            digests.update(bytes(joined[at : at + _DIGEST_BYTES]) for at in range(0, len(joined), _DIGEST_BYTES))
+            digests.update(
+                bytes(joined[at : at + _DIGEST_BYTES]) for at in range(0, len(joined), _DIGEST_BYTES)
+            )
         return rows[-1][0] if rows else last, digests

@@ -25,7 +25,13 @@ class Health:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def record(self, tallies: Mapping[str, float], notices: Mapping[str, str], now: float, past: Mapping[tuple[int, str], float] | None = None) -> None:
+    def record(
+        self,
+        tallies: Mapping[str, float],
+        notices: Mapping[str, str],
+        now: float,
+        past: Mapping[tuple[int, str], float] | None = None,
+    ) -> None:
         """`past` are counts by hour and name."""
         rows = [(int(now // 3600), name, amount) for name, amount in tallies.items()]
         rows += [(*key, amount) for key, amount in (past or {}).items()]

@@ -94,6 +94,8 @@ def rating_judges(db: Database) -> list[Version]:
         else []
     )
     return [each for each in versions(db) if each.is_judge and each[:2] not in unrated]
+
+
 def retired_versions(db: Database) -> set[tuple[str, str, str]]:
     """Each evaluator, version and service in which another version has had later runs, or as late and is newer."""
     rows = db.query(

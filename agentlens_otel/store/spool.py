@@ -318,5 +318,7 @@ def traces_in_spool(db: Database, trace_ids: Collection[str]) -> set[str]:
     return {
         trace_id
         for some in chunks(sorted(trace_ids))
-        for (trace_id,) in db.query(f"SELECT trace_id FROM spool_traces WHERE trace_id IN ({marks(some)})", some)
+        for (trace_id,) in db.query(
+            f"SELECT trace_id FROM spool_traces WHERE trace_id IN ({marks(some)})", some
+        )
     }

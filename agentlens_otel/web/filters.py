@@ -60,7 +60,9 @@ class Filters:
         for name in (*_FIELDS, *own):
             if value := read_value(name, request.text(name), _CHOICES.get(name)):
                 given[name] = value
-        return cls(given, read_window(given, request.now, USUAL_SINCE), {name: given.get(name, "") for name in own})
+        return cls(
+            given, read_window(given, request.now, USUAL_SINCE), {name: given.get(name, "") for name in own}
+        )
 
     def __getitem__(self, name: str) -> str:
         return self.given.get(name, "")

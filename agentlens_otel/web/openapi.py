@@ -40,7 +40,11 @@ def openapi_document() -> dict[str, Any]:
         "paths": {PREFIX + path: {"get": _operation(name, QUESTIONS[name])} for name, path in PATHS.items()},
         "components": {
             "securitySchemes": {
-                "token": {"type": "http", "scheme": "bearer", "description": "$AGENTLENS_TOKEN, if it is set."}
+                "token": {
+                    "type": "http",
+                    "scheme": "bearer",
+                    "description": "$AGENTLENS_TOKEN, if it is set.",
+                }
             },
             "schemas": {name: _schema(value) for name, value in values.items()},
         },

@@ -31,7 +31,9 @@ def test_the_run_is_the_expected_one(kind):
     expected, config = json.loads((folder / "expected.json").read_text()), folder / "agentlens.yaml"
     (wanted,) = map(stated, expected["traces"])
 
-    (run,) = inspected(next(folder.glob("traces.json*")), *(["--config", str(config)] if config.exists() else []))
+    (run,) = inspected(
+        next(folder.glob("traces.json*")), *(["--config", str(config)] if config.exists() else [])
+    )
 
     for call, wanted_call in zip(run["tools"], wanted.pop("tools", []), strict=True):
         assert stated(wanted_call).items() <= call.items()

@@ -5,6 +5,8 @@ from datetime import datetime
 import pytest
 
 from agentlens_otel.model import EvalResult
+from tests.support.judged_store import cli_json
+from tests.support.live import write_config
 from tests.support.phoenix import in_project
 from tests.support.publishing import publish
 from tests.support.serve import Serve
@@ -19,7 +21,9 @@ def annotations(phoenix, kind, about):
     return sorted(found, key=lambda each: each["name"])
 
 
-def test_verdicts_become_annotations_and_the_trace_keeps_its_latency(phoenix, judge_server):
+def test_verdicts_become_annotations_the_trace_keeps_its_latency_and_the_export_is_imported(
+    phoenix, judge_server
+):
     builder = TraceBuilder()
     tool, _, top = spans = builder.run(at=-3600, attributes={"gen_ai.conversation.id": "chat-1"})
     tool_id, top_id = tool.span_id.hex(), top.span_id.hex()
@@ -71,3 +75,19 @@ def test_verdicts_become_annotations_and_the_trace_keeps_its_latency(phoenix, ju
     [trace] = phoenix.get("/v1/projects/shop/traces")
     start, end = (datetime.fromisoformat(trace[key]) for key in ("start_time", "end_time"))
     assert (end - start).total_seconds() == pytest.approx(1, abs=1e-5)
+
+    # The exports hold our own evaluation spans too, which must not change the run.
+    exports = phoenix.export("shop")
+    said = ("trace_id", "span_id", "session_id", "agent", "model", "input", "output", "steps")
+    for file in exports:
+        [run] = cli_json("inspect", file)
+        assert {key: run[key] for key in said} == {key: getattr(stored.run, key) for key in said}, file
+        assert run["tools"] == stored.run.to_json()["tools"], file
+    assert cli_json("eval", exports[-1])["summary"]["cases"] == 1
+
+    write_config(settings | {"export": {}})
+    assert cli_json("import", *exports, "--db", serve.config.store)["imported"] == 0
+    assert cli_json("import", *exports, "--db", "new.db", "--service", "shop")["imported"] == 1
+    [imported] = cli_json("results", "--evaluator", "helpful", "--db", "new.db")
+    assert (imported["outcome"], imported["service"], imported["span_id"]) == ("pass", "shop", top_id)
+    assert abs((datetime.fromisoformat(imported["at"]) - end).total_seconds()) < 0.01

@@ -1,8 +1,6 @@
 """`import`: past traces through the live pipeline."""
 
-import json
 import random
-import re
 import time
 from collections import Counter
 from contextlib import closing
@@ -31,7 +29,9 @@ def past(count, days_ago, answer=GOOD, seed=1, apart=1, **top):
     return [
         span
         for number, builder in enumerate(builders)
-        for span in builder.run(f"Refund order {builder.id}", answer, at=number * apart - days_ago * DAY, **top)
+        for span in builder.run(
+            f"Refund order {builder.id}", answer, at=number * apart - days_ago * DAY, **top
+        )
     ]
 
 
@@ -200,7 +200,9 @@ def test_runs_whose_sums_outlast_retention_do_not_count_again(config):
 def test_a_rate_of_zero_keeps_runs_from_the_judge_and_a_service_can_be_given(config, judge_server):
     write_config(config | {"sampling": {"rules": [{"when": {"service": "health"}, "rate": 0}]}})
 
-    cli("import", saved(past(3, 1), service="health"), saved(past(2, 2), "b", service=""), "--service", "desk")
+    cli(
+        "import", saved(past(3, 1), service="health"), saved(past(2, 2), "b", service=""), "--service", "desk"
+    )
 
     assert Counter(each["service"] for each in cli_json("results", "--evaluator", "helpful")) == {"desk": 2}
     assert (len(judge_server.prompts), counted()) == (2, 5)

@@ -3,18 +3,17 @@
 import html
 import json
 import re
-
 from pathlib import Path
+
 import pytest
-from tests.support.live import write_config
-from tests.support.traces import otlp_request
 import yaml
 
 from agentlens_otel.evaluators import build_evaluator
 from tests.support.judged_store import cli, cli_json
-from tests.support.live import GOOD, holds, judge, runs
+from tests.support.live import GOOD, holds, judge, runs, write_config
 from tests.support.pages import ServeWithPages as Serve
 from tests.support.scripted_judge import USAGE, Reply
+from tests.support.traces import otlp_request
 from tests.support.waiting import eventually
 
 KINDS = {
@@ -217,4 +216,6 @@ def test_an_import_names_the_problems_of_history_by_itself(settings):
 
     cli_json("import", "traces.pb")
 
-    assert {name: each["count"] for name, each in problems("--until", "2d").items()} == dict.fromkeys(KINDS.values(), 6)
+    assert {name: each["count"] for name, each in problems("--until", "2d").items()} == dict.fromkeys(
+        KINDS.values(), 6
+    )

@@ -65,7 +65,38 @@ SPANS = [otlp_span(CHILD, ROOT, CHAT), otlp_span(ROOT)]
 WHOLE, HALVES = request(*SPANS), [request(each) for each in SPANS]
 CHOICE = {"traceId": TRACE_ID, "spanId": CHILD, "eventName": "gen_ai.choice", "body": {"stringValue": "Sì."}}
 LOGS = {"resourceLogs": [{"scopeLogs": [{"logRecords": [CHOICE]}]}]}
+START, END = "1970-01-01T00:00:00.000001+00:00", "1970-01-01T00:00:00.000003+00:00"
+PHOENIX_SPANS = [
+    {"name": "work", "context": {"trace_id": TRACE_ID, "span_id": span_id}, "span_kind": "UNKNOWN"}
+    | {
+        "parent_id": parent,
+        "start_time": START,
+        "end_time": END,
+        "status_code": "OK",
+        "attributes": attributes,
+    }
+    for span_id, parent, attributes in ((CHILD, ROOT, CHAT), (ROOT, None, {}))
+]
+PHOENIX_TABLE = (
+    "name,parent_id,start_time,end_time,context.span_id,context.trace_id,attributes.gen_ai\n"
+    f"""work,{ROOT},{START},{END},{CHILD},{TRACE_ID},"{{'operation': {{'name': 'chat'}}, 'prompt': 'Ciao, è aperto?'}}"\n"""
+    f"work,,{START},{END},{ROOT},{TRACE_ID},\n"
+)
+OBSERVATIONS = [
+    {"id": span_id, "traceId": TRACE_ID, "type": kind, "parentObservationId": parent, "input": said}
+    | {"startTime": START, "endTime": END}
+    for span_id, parent, kind, said in (
+        (CHILD, ROOT, "GENERATION", "Ciao, è aperto?"),
+        (ROOT, None, "SPAN", None),
+    )
+]
+LANGFUSE_TRACE = {"id": TRACE_ID, "timestamp": START, "input": None}
 SHAPES = {
+    "Phoenix's download": lines(*PHOENIX_SPANS),
+    "Phoenix's API": lines({"data": PHOENIX_SPANS, "next_cursor": None}),
+    "Phoenix's table": PHOENIX_TABLE.encode(),
+    "Langfuse's download": lines({"trace": LANGFUSE_TRACE, "observations": OBSERVATIONS}, indent=2),
+    "Langfuse's API": lines(LANGFUSE_TRACE | {"observations": OBSERVATIONS}),
     "one request": lines(WHOLE),
     "indented": lines(WHOLE, indent=2),
     "broken into lines, not indented": lines(WHOLE, indent=0),
@@ -112,6 +143,15 @@ def test_every_shape_gives_the_same_run(shape, pack):
     assert is_trace_file(path)
     assert (run.trace_id, run.span_id, run.input) == (TRACE_ID, ROOT, "Ciao, è aperto?")
     assert (run.start_ns, run.end_ns, len(run.spans)) == (1000, 3000, 2)
+
+
+def test_what_phoenix_adds_to_a_span_is_not_taken_for_the_answer():
+    sent = CHAT | {"gen_ai.response.id": "r1", "gen_ai.completion": "Sì."}
+    added = {"openinference.span.kind": "LLM", "output.value": '{"id": "r1"}'}
+
+    (run,) = runs_in(saved(lines(PHOENIX_SPANS[0] | {"span_kind": "LLM", "attributes": sent | added})))
+
+    assert run.output == "Sì."
 
 
 def test_the_console_exporters_output():

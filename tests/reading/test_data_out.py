@@ -6,7 +6,6 @@ import os
 import random
 import re
 import sys
-from collections import defaultdict
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -44,7 +43,9 @@ def two_releases(serve):
     ids = random.Random(1)
     for release, answer, error in ("1", GOOD, None), ("2", BAD, "timed out"):
         spans = [
-            span for n in range(20) for span in TraceBuilder(ids).run(f"Order {release}.{n}", answer, error=error)
+            span
+            for n in range(20)
+            for span in TraceBuilder(ids).run(f"Order {release}.{n}", answer, error=error)
         ]
         turn = TraceBuilder(ids)
         spans += turn.run(f"Turn {release}", answer, attributes={"session.id": SESSION})
@@ -62,7 +63,9 @@ def get(server, path, status=200, **query):
 
 def all_pages(server, path, **query):
     page = get(server, path, **query)
-    return page["items"] + (all_pages(server, path, **query | {"cursor": page["next"]}) if page["next"] else [])
+    return page["items"] + (
+        all_pages(server, path, **query | {"cursor": page["next"]}) if page["next"] else []
+    )
 
 
 def by_mcp(location, calls):
@@ -95,6 +98,9 @@ EXAMPLES = {
     "release": "2",
     "version": "v",
     "problem": "unsorted",
+    "used_tool": "get_order",
+    "used_model": "shop-model",
+    "in_category": "topic:billing",
     "q": "order",
     "by": "release",
     "limit": 1,
@@ -106,7 +112,9 @@ def hold_to_its_document(server, subjects):
     """Each path answers as documented: with no parameter, with each by itself, and with an unknown one."""
     document = get(server, "openapi.json")
     for path, item in document["paths"].items():
-        url = path.removeprefix("/api/v1/").format(**{key: quote(each, safe="") for key, each in subjects.items()})
+        url = path.removeprefix("/api/v1/").format(
+            **{key: quote(each, safe="") for key, each in subjects.items()}
+        )
         asked = [(200, {}), (400, {"nonsense": 1})]
         for each in (each for each in item["get"]["parameters"] if each["in"] == "query"):
             values = each["schema"].get("enum") or [EXAMPLES[each["name"]]]
@@ -115,7 +123,9 @@ def hold_to_its_document(server, subjects):
                 asked += [(200, {each["name"]: value} | sides) for value in values]
         for status, query in asked:
             schema = item["get"]["responses"][str(status)]["content"]["application/json"]["schema"]
-            validator = jsonschema.Draft202012Validator(closed(schema | {"components": document["components"]}))
+            validator = jsonschema.Draft202012Validator(
+                closed(schema | {"components": document["components"]})
+            )
             answer = get(server, url, status, **query)
             validator.validate(answer | {"items": answer["items"][:3]} if "items" in answer else answer)
 
@@ -124,7 +134,10 @@ def test_every_way_of_reading_gives_the_same(location, judge_server):
     judge_server.script = fair
     evaluators = ["no_error", judge(), judge("Solves it", "solved", scope="conversation")]
     settings = {"store": location, "judge": judge_server.settings, "evaluators": evaluators}
-    with ServeWithPages(settings | {"blame": False, "problems": False}) as serve, open_store(location) as store:
+    with (
+        ServeWithPages(settings | {"blame": False, "problems": False}) as serve,
+        open_store(location) as store,
+    ):
         trace_id = two_releases(serve)
         serve.upkeep()
 
@@ -138,10 +151,22 @@ def test_every_way_of_reading_gives_the_same(location, judge_server):
         [problem] = store.problems(evaluator="no_error")
         failures = {"evaluator": "no_error", "outcome": "fail", "release": "2", "problem": problem["id"]}
         questions = [
-            ("results", "results", failures, list(store.results(**failures)), ["--failed", "--evaluator", "no_error"]),
+            (
+                "results",
+                "results",
+                failures,
+                list(store.results(**failures)),
+                ["--failed", "--evaluator", "no_error"],
+            ),
             ("report", "report", {"by": "release"}, store.report(by="release"), ["--by", "release"]),
             ("problems", "problems", {}, store.problems(), ["--all"]),
-            ("changes", "changes", {"from": "1", "to": "2"}, store.changes("1", "2"), ["--from", 1, "--to", 2]),
+            (
+                "changes",
+                "changes",
+                {"from": "1", "to": "2"},
+                store.changes("1", "2"),
+                ["--from", 1, "--to", 2],
+            ),
             ("runs", f"runs/{trace_id}", {}, store.runs(trace_id), None),
             ("conversation", f"conversations/{quote(SESSION)}", {}, store.conversation(SESSION), None),
         ]
@@ -157,7 +182,9 @@ def test_every_way_of_reading_gives_the_same(location, judge_server):
         assert sorted(listed) == sorted(store.runs(each["trace_id"])[0]["input"] for each in questions[0][3])
         assert len(listed) == problem["count"] == 20
         rate = problem["rate"]["estimate"]
-        assert re.search(rf"{problem['name']}.*{rate * 100:.0f}(\.\d)?%", serve.read("/problems?evaluator=no_error"))
+        assert re.search(
+            rf"{problem['name']}.*{rate * 100:.0f}(\.\d)?%", serve.read("/problems?evaluator=no_error")
+        )
         assert store.changes("1", "2")["findings"][0]["direction"] == "worse"
         [run], whole = store.runs(trace_id[:12]), store.conversation(SESSION)
         assert [step["kind"] for step in run["timeline"]] == ["agent", "tool", "model"]
@@ -232,7 +259,9 @@ def test_the_mcp_command_serves_the_official_client_and_marks_content_as_data():
         hostile, _ = judged.judge(False, input=HOSTILE)
         long, _ = judged.judge(False, output="a" * 100_000 + " the end")
     environment = os.environ | {"PYTHONPATH": str(Path(agentlens_otel.__file__).parents[1])}
-    command = StdioServerParameters(command=sys.executable, args=["-m", "agentlens_otel", "mcp"], env=environment)
+    command = StdioServerParameters(
+        command=sys.executable, args=["-m", "agentlens_otel", "mcp"], env=environment
+    )
 
     async def ask():
         async with Client(command) as client:
@@ -241,7 +270,14 @@ def test_the_mcp_command_serves_the_official_client_and_marks_content_as_data():
 
     tools, (first, second, absent, empty) = asyncio.run(ask())
 
-    assert {each.name for each in tools} == {"problems", "results", "runs", "conversation", "report", "changes"}
+    assert {each.name for each in tools} == {
+        "problems",
+        "results",
+        "runs",
+        "conversation",
+        "report",
+        "changes",
+    }
     assert all(each.annotations.read_only_hint for each in tools)
     reply = json.loads(first.content[0].text)
     assert (list(reply), reply) == (["notice", "untrusted_data"], first.structured_content)

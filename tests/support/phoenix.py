@@ -31,8 +31,8 @@ main()
 class Phoenix:
     """Its REST API. Tests share one server, so each should keep to a project of its own."""
 
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, python):
+        self.url, self._python = url, python
 
     def get(self, path, **query):
         """The `data` of an answer. Empty for a project that has no spans yet."""
@@ -48,6 +48,22 @@ class Phoenix:
 
     def spans(self, project):
         return self.get(f"/v1/projects/{project}/spans", limit=1000)
+
+    def export(self, project):
+        """Saves a project's spans in each way that Phoenix has, and gives the files' names."""
+        spans, otlp = self.spans(project), self.get(f"/v1/projects/{project}/spans/otlpv1", limit=1000)
+        files = {
+            "api.json": json.dumps({"data": spans, "next_cursor": None}),
+            "api-otlp.json": json.dumps({"data": otlp, "next_cursor": None}),
+            # Its pages put these two together from the same answers.
+            "download.jsonl": "".join(json.dumps(span) + "\n" for span in spans),
+            "download.json": json.dumps({"resource_spans": [{"scope_spans": [{"spans": otlp}]}]}),
+        }
+        for name, text in files.items():
+            Path(name).write_text(text)
+        script = Path(__file__).with_name("phoenix_tables.py")
+        subprocess.run([self._python, "-I", script, self.url, project], check=True, timeout=300)
+        return [*files, "client.json", "columns.json", "rows.json", "rows.jsonl", "table.csv"]
 
     def is_up(self):
         try:
@@ -82,7 +98,7 @@ def running_phoenix():
         command = [python, "-c", _SERVE, "serve"]
         with subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as process:
             try:
-                server = Phoenix(f"http://127.0.0.1:{port}")
+                server = Phoenix(f"http://127.0.0.1:{port}", python)
                 eventually(lambda: process.poll() is not None or server.is_up(), timeout=400)
                 assert process.poll() is None, Path(log.name).read_text()
                 yield server

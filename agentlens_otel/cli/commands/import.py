@@ -35,7 +35,9 @@ _LEFT_OUT = {
     metavar="P",
     help="The share of runs that judges get, from 0 to 1. Default: sampling.rate, or else about 1,000 runs.",
 )
-@click.option("--service", metavar="NAME", help="The service of runs that name none, as in Phoenix's exports.")
+@click.option(
+    "--service", metavar="NAME", help="The service of runs that name none, as in Phoenix's exports."
+)
 @click.option("--dry-run", is_flag=True, help="State the cost, and import nothing.")
 @click.option("--yes", "-y", is_flag=True, help="On a terminal, do not ask before spending.")
 @json_option
@@ -133,13 +135,17 @@ def _show(work: Import, judged: Sequence[Rejudged]) -> None:
 
     found, counts = work.found, work.counts
     if counts["runs"]:
-        first, last = (f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M}" for at in (found.first, found.last))
+        first, last = (
+            f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M}" for at in (found.first, found.last)
+        )
         say(f"Imported {_runs(counts['runs'])}, of which {counts['failed_a_check']:,} failed a check.")
         say(f"The files cover {first} to {last} UTC.")
     else:
         say("Nothing new was imported.")
     if judged := [each for each in judged if each.outcomes]:
-        outcomes = list(dict.fromkeys([*USUAL_OUTCOMES, *(name for each in judged for name in each.outcomes)]))
+        outcomes = list(
+            dict.fromkeys([*USUAL_OUTCOMES, *(name for each in judged for name in each.outcomes)])
+        )
         print_table(
             ["judge", *outcomes], [[each.evaluator, *(each.outcomes[n] for n in outcomes)] for each in judged]
         )
@@ -147,4 +153,7 @@ def _show(work: Import, judged: Sequence[Rejudged]) -> None:
         if each.last_error:
             say(f"{each.evaluator}: run again to retry the errors. The last was: {each.last_error}", "yellow")
     if counts["runs"] or judged:
-        say("Next: `agentlens-otel report` for the rates, `problems` for what fails, and `ui` for the pages.", "dim")
+        say(
+            "Next: `agentlens-otel report` for the rates, `problems` for what fails, and `ui` for the pages.",
+            "dim",
+        )

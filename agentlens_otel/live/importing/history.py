@@ -61,7 +61,9 @@ class History:
         except Exception as error:
             if place not in self._unreadable:
                 self._unreadable.add(place)
-                log.warning("trace %s could not be read, and is left out: %s", trace.trace_id, describe(error))
+                log.warning(
+                    "trace %s could not be read, and is left out: %s", trace.trace_id, describe(error)
+                )
             return []
 
     def statuses(self, runs: Sequence[Run]) -> list[Status]:

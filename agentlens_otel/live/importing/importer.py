@@ -99,7 +99,9 @@ class Import:
 
     def _admit(self, pipeline: Pipeline, runs: Sequence[Run], threads: set[str]) -> None:
         statuses = self._history.statuses(runs)
-        decided = pipeline.decide([run for run, status in zip(runs, statuses, strict=True) if status == "new"])
+        decided = pipeline.decide(
+            [run for run, status in zip(runs, statuses, strict=True) if status == "new"]
+        )
         if self._has_conversations:
             # Also of runs that are counted: an earlier try may have stopped before it closed theirs.
             threads.update(thread_of(run) for run in runs)

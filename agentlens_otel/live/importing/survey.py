@@ -4,7 +4,7 @@ import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from agentlens_otel.calibration.asking import Cost, cost_of, total
 from agentlens_otel.config import Config
@@ -13,7 +13,7 @@ from agentlens_otel.evaluators.llm.accounting import Account
 from agentlens_otel.live.deciding import own_time
 from agentlens_otel.live.importing.history import History, Status
 from agentlens_otel.live.policy import Policy
-from agentlens_otel.model import Conversation, Run
+from agentlens_otel.model import Conversation
 from agentlens_otel.otlp.files import Progress
 from agentlens_otel.sampling.choices import Candidate
 from agentlens_otel.sampling.queue_room import QueueRoom
@@ -48,7 +48,9 @@ class Survey:
         return Window(self.first, math.nextafter(self.last, math.inf)) if self.last else None
 
 
-def survey(history: History, config: Config, now: float, progress: Progress, *, conversations: bool) -> Survey:
+def survey(
+    history: History, config: Config, now: float, progress: Progress, *, conversations: bool
+) -> Survey:
     found, salt = Survey(sampled_from=array("d", [1.0]) * history.traces), config.sampling.salt
     for last_place, batch in history.batches():
         for (place, run), status in zip(batch, history.statuses([run for _, run in batch]), strict=True):
@@ -99,7 +101,10 @@ def forecast(history: History, found: Survey, policy: Policy, rate: float, now: 
 
 
 def _costs(history: History, found: Survey, policy: Policy, rate: float, now: float) -> Iterator[Cost]:
-    evaluators, places = policy.evaluators, [at for at, least in enumerate(found.sampled_from) if least < rate]
+    evaluators, places = (
+        policy.evaluators,
+        [at for at, least in enumerate(found.sampled_from) if least < rate],
+    )
     turns: defaultdict[str, list[tuple[Checked, Candidate]]] = defaultdict(list)
     for last_place, batch in history.batches(places):
         runs = [run for _, run in batch]

@@ -31,7 +31,11 @@ _MARKS = [
     )
 ]
 # Langfuse's API gives a trace with an `id` and an `input`, as a dataset's row has.
-_API_TRACE_MARKS = [{"/htmlPath"}, {"/timestamp", "/observations/traceId"}, {"/timestamp", "/projectId", "/bookmarked"}]
+_API_TRACE_MARKS = [
+    {"/htmlPath"},
+    {"/timestamp", "/observations/traceId"},
+    {"/timestamp", "/projectId", "/bookmarked"},
+]
 _DEPTH = 4
 _TOKEN = re.compile(rb'"((?:[^"\\]|\\.)*+)(?:"\s*(:?))?|[{}]', re.DOTALL)
 

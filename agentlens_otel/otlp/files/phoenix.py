@@ -51,7 +51,9 @@ def api_span(span: Mapping[str, Any]) -> Span:
         error=str(span.get("status_message") or "error") if span.get("status_code") == "ERROR" else None,
         attributes=attributes,
         events=[
-            Event(str(event["name"]), _time(event["timestamp"]), dict(_flattened(event.get("attributes") or {})))
+            Event(
+                str(event["name"]), _time(event["timestamp"]), dict(_flattened(event.get("attributes") or {}))
+            )
             for event in span.get("events") or ()
         ],
     )

@@ -59,7 +59,12 @@ def is_trace_file(path: str | Path) -> bool:
             head = stream.peek(_HEAD_BYTES)
     except _UNREADABLE:
         return False
-    return _is_protobuf(head) or head.startswith(_PARQUET_MAGIC) or bool(CSV_HEADER.match(head)) or opens_like_traces(head)
+    return (
+        _is_protobuf(head)
+        or head.startswith(_PARQUET_MAGIC)
+        or bool(CSV_HEADER.match(head))
+        or opens_like_traces(head)
+    )
 
 
 def _files(path: str) -> list[str]:
