@@ -33,7 +33,7 @@ class Policy:
     explainer: Explainer | None
     # The chat model that names and sorts problems.
     problem_model: Endpoint | None
-    # Its runs count under their own time, and their judging is a person's: outside the budget and the queue's limit.
+    # Its runs count under their own time, and are judged outside the budget and the queue's limit.
     is_import: bool = False
 
     @property

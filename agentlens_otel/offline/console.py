@@ -8,7 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from agentlens_otel.offline.display import Block, print_blocks
 from agentlens_otel.terminal import console, print_json
@@ -39,7 +39,7 @@ def reserved_stdout() -> Iterator[TextIO]:
 def progress_bar(title: str = "") -> Iterator[Callable[[int, int], None]]:
     """Gives a function of how much is done and of how much. It draws only on a terminal."""
     stderr = console(stderr=True)
-    columns = *([title] if title else []), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
         task = bar.add_task("", total=None)
         yield (

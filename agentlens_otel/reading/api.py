@@ -33,7 +33,7 @@ class OpenStore:
         self._close = weakref.finalize(self, db.close)
 
     def results(self, *, limit: int | None = None, **filters: Any) -> Iterator[Document]:
-        """The last one stored first. They are read a page at a time, so memory does not grow with the store."""
+        """The last one stored first. They are read a page at a time, in constant memory."""
         return self._each("results", filters, limit)
 
     def runs(self, trace_id: str) -> list[Document]:

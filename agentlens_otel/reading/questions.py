@@ -60,7 +60,7 @@ _VERSION = {"version": Parameter("Only this version of the evaluator.")}
 
 QUESTIONS = {
     "problems": Question(
-        "The kinds of failure, the commonest first, each with its share of runs and the trace ids of examples.",
+        "The kinds of failure, the commonest first, each with its share of runs and example trace ids.",
         {
             **_TIME,
             **_WHOSE,
@@ -91,7 +91,7 @@ QUESTIONS = {
         takes_dimensions=True,
     ),
     "runs": Question(
-        "The stored runs of one trace: the request, each step, the answer, the results and the user's feedback.",
+        "The stored runs of one trace: the request, each step, the answer, results and feedback.",
         {"trace_id": Parameter("The trace's id."), **_PAGE},
         subject="trace_id",
     ),
@@ -114,8 +114,8 @@ QUESTIONS = {
         },
     ),
     "changes": Question(
-        "What got worse or better, and where, the strongest finding first. Give `from` and `to` to compare two "
-        "releases, `since` to compare two periods, or neither for the latest release and the one before it.",
+        "What got worse or better, and where, the strongest finding first. Give `from` and `to` to compare "
+        "two releases, `since` to compare two periods, or neither for the last two releases.",
         {
             "from": Parameter("The earlier release."),
             "to": Parameter("The later release."),

@@ -63,6 +63,6 @@ class StoreReader:
 
 @contextmanager
 def open_reader(path_or_url: str, *, read_only: bool = False) -> Iterator[StoreReader]:
-    """Read a store that must already exist, and close it afterwards. `read_only` also forbids upgrading it."""
+    """Read a store that must already exist, and close it afterwards. `read_only` forbids upgrading it."""
     with closing(connect(path_or_url, create=False, read_only=read_only)) as db:
         yield StoreReader(db)

@@ -23,8 +23,8 @@ NOTICE = (
 )
 _INSTRUCTIONS = (
     "Evaluations of an AI agent's runs in production. Start with `problems` (state: open) to see what is "
-    "failing. Read an example with `runs` or `conversation`, and the reasons with `results`. `report` has the "
-    "pass rates, and `changes` what got worse or better. In every reply, " + NOTICE
+    "failing. Read an example with `runs` or `conversation`, and the reasons with `results`. `report` has "
+    "the pass rates, and `changes` what got worse or better. In every reply, " + NOTICE
 )
 _USUAL_PAGE = 20
 _LONGEST_REPLY = 80_000

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from agentlens_otel.errors import InputError, StoreUnreachableError
+from agentlens_otel.errors import InputError, StoreError, StoreUnreachableError
 from agentlens_otel.store.database import Database
 
 _URL = re.compile(r"\s*([a-z][a-z0-9+.-]*)://(.*?)\s*", re.IGNORECASE | re.DOTALL)

@@ -107,8 +107,8 @@ class Conversations:
             f"INSERT INTO open_turns VALUES ({marks(values)}) ON CONFLICT DO NOTHING", values
         ):
             return None
-        # An imported turn is long idle, so its conversation is kept from other processes until the import closes
-        # it. One that is going on now stays theirs.
+        # An imported turn is long idle, so its conversation is kept from other processes until the import
+        # closes it. One that is going on now stays theirs.
         is_going_on = bool(state.turns) and state.state in ("open", "flushed")
         state.state = "importing" if is_import and not is_going_on else "open"
         state.turns, state.wanted = state.turns + 1, state.wanted.highest(wanted)

@@ -45,8 +45,8 @@ def expire_counted(db: Database, before: float, first_hour_with_sums: int) -> No
         with db.transaction():
             db.lock("ledger")
             db.execute(
-                f"INSERT INTO counted_hours SELECT DISTINCT hour, service FROM counted_runs WHERE id IN ({_OLDEST})"
-                " ON CONFLICT DO NOTHING",
+                "INSERT INTO counted_hours SELECT DISTINCT hour, service FROM counted_runs"
+                f" WHERE id IN ({_OLDEST}) ON CONFLICT DO NOTHING",
                 [before, _EXPIRED_AT_ONCE],
             )
             db.execute(f"DELETE FROM counted_runs WHERE id IN ({_OLDEST})", [before, _EXPIRED_AT_ONCE])
@@ -63,7 +63,7 @@ class CountedRuns:
         self._unknown: dict[int, set[str]] = {}
 
     def refresh(self) -> None:
-        """Take in what has been counted since. With the ledger locked, the answers then hold until the commit."""
+        """Take in what has been counted since. With the ledger locked, answers hold until the commit."""
         self._unknown.clear()
         self._hours = {
             hour: self._read(hour, *self._hours[hour]) for hour in [*self._hours][-_HOURS_IN_MEMORY:]

@@ -97,8 +97,8 @@ class Database(ABC):
         if self.is_read_only:
             raise StoreError(
                 f"{self.location} was written by an earlier agentlens-otel, and reading does not change it. "
-                "Bring it up to date with `agentlens-otel report --db ...` or `open_store(..., upgrade=True)`. "
-                "The earlier release can then no longer open it"
+                "Bring it up to date with `agentlens-otel report --db ...`, or with "
+                "`open_store(..., upgrade=True)`. The earlier release can then no longer open it"
             )
         with self.transaction():
             self._lock_schema()

@@ -37,7 +37,8 @@ class Forgotten:
     def add_subject(self, subject: str, value: str, now: float) -> None:
         """This stays for good, as an export may be of any age."""
         self._db.execute(
-            "INSERT INTO forgotten_subjects VALUES (?, ?) ON CONFLICT (digest) DO UPDATE SET at = excluded.at",
+            "INSERT INTO forgotten_subjects VALUES (?, ?)"
+            " ON CONFLICT (digest) DO UPDATE SET at = excluded.at",
             [_digest(f"{subject}/{storable(value)}"), now],
         )
 

@@ -25,7 +25,7 @@ COLUMNS = (
 )
 
 
-# A `rejudge` job is about a past run, for `rejudge` or `import`: it is outside the budget and the limit on the queue.
+# A `rejudge` job comes from `rejudge` or `import`: it is outside the budget and the limit on the queue.
 # A `blame` job follows a failure, and asks which step was at fault.
 # An `explain` job follows a decision model's failure, and asks a chat model why, and at which step.
 # A `sort` job is about no one run: it sorts some of a judge's failures into problems.

@@ -97,7 +97,7 @@ def rating_judges(db: Database) -> list[Version]:
 
 
 def retired_versions(db: Database) -> set[tuple[str, str, str]]:
-    """Each evaluator, version and service in which another version has had later runs, or as late and is newer."""
+    """Each evaluator, version and service where another version has later runs, or is newer and as late."""
     rows = db.query(
         "SELECT evaluator, version, service FROM hourly JOIN versions USING (evaluator, version)"
         " GROUP BY evaluator, version, service ORDER BY max(hour), max(first_seen), version DESC"

@@ -79,7 +79,8 @@ PHOENIX_SPANS = [
 ]
 PHOENIX_TABLE = (
     "name,parent_id,start_time,end_time,context.span_id,context.trace_id,attributes.gen_ai\n"
-    f"""work,{ROOT},{START},{END},{CHILD},{TRACE_ID},"{{'operation': {{'name': 'chat'}}, 'prompt': 'Ciao, è aperto?'}}"\n"""
+    f"work,{ROOT},{START},{END},{CHILD},{TRACE_ID},"
+    """"{'operation': {'name': 'chat'}, 'prompt': 'Ciao, è aperto?'}"\n"""
     f"work,,{START},{END},{ROOT},{TRACE_ID},\n"
 )
 OBSERVATIONS = [

@@ -143,7 +143,8 @@ def test_every_way_of_reading_gives_the_same(location, judge_server):
 
         table = pandas.DataFrame(store.results())
         assert table.groupby("evaluator")["passed"].agg(["count", "sum"]).values.tolist() == [
-            [42, 21],
+            # The second turn passes, as the judge sees the good answer before it.
+            [42, 22],
             [42, 22],
             [41, 21],
         ]

@@ -116,7 +116,7 @@ def _mapping(given: Any) -> dict[str, Any]:
 
 
 def _id(text: str, digits: int) -> str:
-    """Older SDKs take any text for an id. One that is not OpenTelemetry's gets the same stand-in each time."""
+    """Older SDKs take any text for an id. One that is not hex gets the same stand-in each time."""
     plain = text.replace("-", "").lower()
     is_hex = re.fullmatch(f"[0-9a-f]{{{digits}}}", plain)
     return plain if is_hex else hashlib.sha256(text.encode(errors="replace")).hexdigest()[:digits]

@@ -127,7 +127,7 @@ def _read_file(path: str) -> Iterator[tuple[int, Sequence[Span | Event]]]:
 
 
 def _read_frames(stream: Any, name: str) -> Iterator[list[Span | Event]]:
-    """The Collector compresses each request by itself, be it protobuf or JSON, and writes its length first."""
+    """The Collector compresses each request, protobuf or JSON, by itself, and writes its length first."""
     for frame in frames(stream):
         message = zstd.decompress(frame) if frame.startswith(_ZSTD_MAGIC) else frame
         if message.startswith(b"{"):

@@ -38,7 +38,7 @@ def read_items(document: Any) -> Iterator[Item]:
         elif isinstance(each.get("data"), list):
             # A page of Jaeger's or Phoenix's API.
             yield from read_items(each["data"])
-        elif "spans" in each and each.keys() & {"processes", "traceID"}:
+        elif "spans" in each:
             yield from _jaeger(each)
         elif "span_id" in each and "start_time_unix_nano" in each:
             yield from _phoenix_otlp({"resource_spans": [{"scope_spans": [{"spans": [each]}]}]})
