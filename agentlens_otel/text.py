@@ -53,6 +53,8 @@ def inert(text: str, width: int = 100) -> str:
     # An underscore inside a word is plain everywhere, and evaluators' names have them.
     line = re.sub(r"(?<![^\W_])_|_(?![^\W_])", "\uff3f", line)
     return re.sub(r"(?<=\w)\.(?=[^\W\d])", "\u2024", line).replace("://", ":\u2215\u2215")
+
+
 def strict_json(value: Any) -> str:
     """A tool's result or an evaluator's details may hold NaN, which JSON has no word for. It becomes null."""
     try:

@@ -71,7 +71,9 @@ def build_policy(
                 "failures: make it judge.model and set judge.price, or name a model that litellm lists"
             )
     alarms, spot_check = Alarms(store.db, config, rates), SpotCheck(store.db, config)
-    return Policy(config, evaluators, sampler, alarms, spot_check, explainer, _problem_model(config), is_import)
+    return Policy(
+        config, evaluators, sampler, alarms, spot_check, explainer, _problem_model(config), is_import
+    )
 
 
 def _problem_model(config: Config) -> Endpoint | None:

@@ -6,11 +6,7 @@ from itertools import islice
 from typing import Self
 
 from agentlens_otel.config.settings import nearest_name, unknown_name
-from agentlens_otel.emit.metrics import OTHER
-from agentlens_otel.errors import InputError
-from agentlens_otel.model import OUTCOMES
-from agentlens_otel.moments import read_moment
-from agentlens_otel.reading import FEEDBACK, STATES, ResultFilter, Window
+from agentlens_otel.reading import ResultFilter, Window
 from agentlens_otel.reading.filters import CHOICES, read_value, read_window, result_filter
 from agentlens_otel.text import one_line
 from agentlens_otel.web.exchange import PageRequest

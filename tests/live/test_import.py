@@ -19,6 +19,7 @@ from tests.support.postgres import default_store
 from tests.support.scripted_judge import Reply
 from tests.support.serve import Serve
 from tests.support.traces import TraceBuilder, otlp_request
+from tests.support.webhook import Webhook
 
 DAY = 86400
 
@@ -99,9 +100,25 @@ def test_no_run_counts_twice_whether_or_not_it_was_sampled(config, judge_server)
     assert counted() == 20
 
 
-def test_what_serve_saw_is_left_out_and_history_raises_nothing_beside_it(config, judge_server):
+@pytest.fixture
+def hook():
+    with Webhook() as server:
+        yield server
+
+
+def told(serve, hook):
+    serve.upkeep()
+    assert serve.receiver.pipeline.notifier.catch_up(time.monotonic() + 60)
+    return hook.titles
+
+
+def test_what_serve_saw_is_left_out_and_history_raises_nothing_beside_it(config, hook):
     seen, on_its_way, missed = past(10, 0, seed=1), past(2, 0, seed=2), past(25, 0, BAD, error="boom")
-    config |= {"sampling": {"rate": 0.2}, "alarm": {"floor": 0.95, "horizon": 50}}
+    config |= {
+        "sampling": {"rate": 0.2},
+        "alarm": {"floor": 0.95, "horizon": 50},
+        "notify": [{"url": hook.url}],
+    }
     write_config(config)
     with Serve(config) as serve:
         serve.send(seen)
@@ -115,9 +132,12 @@ def test_what_serve_saw_is_left_out_and_history_raises_nothing_beside_it(config,
         assert (done["imported"], done["left_out"]["counted"], done["judges"][0]["fail"]) == (25, 12, 25)
         assert serve.metric("agentlens_evaluations_total") == before > 0
         serve.settle()
-        serve.upkeep()
-    assert counted() == 37
-    assert "raised" not in [each["state"] for each in cli_json("alarm")]
+        assert (counted(), told(serve, hook)) == (37, [])
+        assert "raised" not in [each["state"] for each in cli_json("alarm")]
+
+        serve.send(past(25, 0, BAD, seed=3, error="boom"))
+        serve.settle()
+        assert any("Pass rate fell" in title for title in told(serve, hook))
 
 
 def test_an_import_that_the_judge_stopped_is_completed_with_a_mended_judge(config, judge_server):
