@@ -184,7 +184,7 @@ def test_every_way_of_reading_gives_the_same(location, judge_server):
         assert len(listed) == problem["count"] == 20
         rate = problem["rate"]["estimate"]
         assert re.search(
-            rf"{problem['name']}.*{rate * 100:.0f}(\.\d)?%", serve.read("/problems?evaluator=no_error")
+            rf"{problem['name']}.*{rate:.1%}", serve.read("/problems?evaluator=no_error")
         )
         assert store.changes("1", "2")["findings"][0]["direction"] == "worse"
         [run], whole = store.runs(trace_id[:12]), store.conversation(SESSION)
