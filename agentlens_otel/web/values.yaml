@@ -73,6 +73,7 @@ Run:
   span_errors: [string]
   cut: boolean
   incomplete: boolean
+  paused: boolean
   results: [Result]
   feedback: [{thumb: up|down, comment: "string?"}]
 
