@@ -223,7 +223,8 @@ class Problems:
         (in_window, bounds), (of_slice, values) = window.sql("at"), slice_condition(where)
         rows = self._db.query(
             "SELECT trace_id, span_id, substr(reason, 1, 400) FROM results WHERE problem = ?"
-            f" AND evaluator || '' = ? AND {in_window}{of_slice} AND {_COUNTS} ORDER BY at DESC LIMIT ?",
+            f" AND evaluator || '' = ? AND {in_window}{of_slice} AND {_COUNTS}"
+            " ORDER BY at DESC, id DESC LIMIT ?",
             [problem, evaluator, *bounds, *values, limit],
         )
         return [((trace_id, span_id), reason or "") for trace_id, span_id, reason in rows]

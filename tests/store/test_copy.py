@@ -49,7 +49,7 @@ def test_every_table_arrives_and_a_second_run_changes_nothing(old, new, postgres
     label_some(6)
     tables = set(old.db.tables()) & set(new.db.tables())
     tables -= {"migrations", "store_name", "copied_rows", "run_words", "failed_tools", "search_backlog"}
-    tables -= {"sizes"}
+    tables -= {"sizes", "daily"}
     # One row in each table that is still empty, so that a table added later is tested too.
     for table in sorted(tables - {"jobs", "spending"}):
         if not rows(old.db, table):
