@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from agentlens_otel.calibration.adoption import Adoption
 from agentlens_otel.calibration.wording import next_step, what_happened
 from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import EvalResult
@@ -26,7 +27,7 @@ from agentlens_otel.trust.agreement import (
 from agentlens_otel.trust.intervals import EPSILON
 
 # The share of labelled runs on which the judge may fail, as in the CI gate.
-_MOST_ERRORS = 0.05
+MOST_ERRORS = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +77,7 @@ class Calibration:
 
     @property
     def _too_many_errors(self) -> bool:
-        return len(self.errors) > _MOST_ERRORS * (self.agreement.n + len(self.errors))
+        return len(self.errors) > MOST_ERRORS * (self.agreement.n + len(self.errors))
 
     @property
     def verdict(self) -> str:
@@ -136,20 +137,34 @@ class Calibrated:
     earlier: Mapping[str, Calibration] = field(default_factory=dict)
     # How many runs have a label only under other criteria.
     to_carry_over: int = 0
+    # The rest is known only after re-scoring. This is the test against the version that it would replace.
+    adoption: Adoption | None = None
+    # Whether a person reworded the judge after these labels were given, perhaps to fit them.
+    may_be_fitted: bool = False
+    # What 1,000 runs cost, in dollars, for the `old` version and the `new`. None where that is unknown.
+    cost_per_1000: Mapping[str, float | None] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         earlier = [{"version": version} | each.agreement.to_json() for version, each in self.earlier.items()]
-        judge = {
+        judge: dict[str, Any] = {
             "evaluator": self.evaluator,
             "version": self.version,
             "earlier": earlier,
             "to_carry_over": self.to_carry_over,
         }
-        return self.calibration.to_json() | (judge if self.evaluator else {})
+        if self.cost_per_1000:
+            judge |= {"cost_per_1000": dict(self.cost_per_1000), "may_be_fitted": self.may_be_fitted}
+        tested = self.adoption.to_json() if self.adoption else {}
+        return self.calibration.to_json() | (judge if self.evaluator else {}) | tested
 
 
 def calibrate(
-    kind: Kind, pairs: Sequence[Pair], *, top: float = 5, left_out: Mapping[str, int] | None = None
+    kind: Kind,
+    pairs: Sequence[Pair],
+    *,
+    top: float = 5,
+    left_out: Mapping[str, int] | None = None,
+    has_own_mark: bool = False,
 ) -> Calibration:
     """`top` is the end of the scale, for scores. Scores without outcomes pass at the usual mark."""
     usual = Scale.up_to(int(top)) if kind == "ordinal" and not any(p.outcomes for p in pairs) else None
@@ -157,7 +172,7 @@ def calibrate(
         pairs = [_with_usual_outcomes(pair, usual) for pair in pairs]
     twice = list(filter(None, map(_between_people, pairs)))
     return Calibration(
-        _agreement(kind, pairs, top),
+        _agreement(kind, pairs, top, has_own_mark),
         _agreement(kind, twice, top) if twice else None,
         _disagreements(kind, pairs),
         {reason: count for reason, count in (left_out or {}).items() if count},
@@ -179,7 +194,7 @@ def _between_people(pair: Pair) -> Pair | None:
     return Pair(pair.id, first, pair.people[1:2], outcomes=(said[:1], said[1]) if pair.outcomes else None)
 
 
-def _agreement(kind: Kind, pairs: Sequence[Pair], top: float) -> Agreement:
+def _agreement(kind: Kind, pairs: Sequence[Pair], top: float, has_own_mark: bool = False) -> Agreement:
     if kind == "pairwise":
         return pairwise_agreement([consensus(p.people) for p in pairs], [p.judge for p in pairs])
     outcomes = [p.outcomes or (p.people, p.judge[0]) for p in pairs]
@@ -188,7 +203,8 @@ def _agreement(kind: Kind, pairs: Sequence[Pair], top: float) -> Agreement:
     if not graded:
         return binary
     human = [statistics.fmean(pair.people) for pair in graded]
-    return with_outcomes(ordinal_agreement(human, [pair.judge[0] for pair in graded], top), binary)
+    grades = ordinal_agreement(human, [pair.judge[0] for pair in graded], top)
+    return with_outcomes(grades, binary, has_own_mark=has_own_mark)
 
 
 def _disagreements(kind: Kind, pairs: Sequence[Pair]) -> list[Disagreement]:
@@ -244,5 +260,7 @@ def calibrate_verdicts(
         "not scored by this version": len(labels) - len(scored),
         "that this version was tuned on": tuned_on,
     }
-    calibration = calibrate("ordinal" if top else "binary", pairs, top=top or 0, left_out=left_out)
+    has_own_mark = bool((scale := scale_of(scored[0][2])) and scale.for_people.min_score != scale.min_score)
+    kind: Kind = "ordinal" if top else "binary"
+    calibration = calibrate(kind, pairs, top=top or 0, left_out=left_out, has_own_mark=has_own_mark)
     return replace(calibration, unit=scored[0][2].scope)

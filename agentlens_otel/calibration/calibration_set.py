@@ -1,25 +1,23 @@
-"""The labelled runs as a lasting test of the judge: saving them, and scoring them with a new version."""
+"""The labelled runs as a lasting test of the judge: finding, saving and loading them."""
 
 from __future__ import annotations
 
-import asyncio
 import os
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from agentlens_otel.calibration.asking import Asking, Subject
 from agentlens_otel.calibration.calibration import Calibrated, calibrate_verdicts, calibration_of
+from agentlens_otel.calibration.labelled_run import Member
 from agentlens_otel.config import Config
 from agentlens_otel.datasets import Example, read_dataset, write_dataset
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
-from agentlens_otel.evaluators.concurrency import map_bounded
 from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import Case, EvalResult, Run, Scope
 from agentlens_otel.redaction import Redactor
-from agentlens_otel.review.batch import keep_offline_run, keep_outside_rates
+from agentlens_otel.review.batch import keep_offline_run
 from agentlens_otel.review.judges import judges_by_name, stored_judge
 from agentlens_otel.review.label_text import ParsedLabel, read_label
 from agentlens_otel.review.rubrics import carry_over_offer
@@ -27,34 +25,23 @@ from agentlens_otel.sheets import parse_number
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Label, Labels, LabelsByRun
 from agentlens_otel.store.rates import versions
-from agentlens_otel.store.results import Results, RunKey, StoredRun
+from agentlens_otel.store.results import Results
 from agentlens_otel.text import storable
-from agentlens_otel.trust.agreement import consensus
 
-_DATASET_LABELLER = "(dataset)"
-
-
-@dataclass(frozen=True, slots=True)
-class Member:
-    """A labelled run, with the verdict of the version that is being replaced, if it gave one."""
-
-    stored: StoredRun
-    case: Case | None
-    labels: Sequence[Label]
-    earlier: EvalResult | None
-
-    @property
-    def subject(self) -> Subject:
-        return Subject(self.stored.run, self.case)
+DATASET_LABELLER = "(dataset)"
 
 
 def stored_set(
-    db: Database, evaluator: str, version: str, labelled: LabelsByRun | None = None
+    db: Database,
+    evaluator: str,
+    version: str,
+    labelled: LabelsByRun | None = None,
+    scope: Scope | None = None,
 ) -> list[Member]:
     """With the verdicts of `version`. The default is every labelled run, whatever the criteria."""
     labels, results = Labels(db), Results(db)
     verdicts = labels.verdicts(evaluator).get(version, {})
-    scope: Scope = next((each.scope for each in versions(db) if each[:2] == (evaluator, version)), "run")
+    scope = scope or next((each.scope for each in versions(db) if each[:2] == (evaluator, version)), "run")
     if labelled is None:
         labelled = labels.by_run(evaluator, version) | labels.under_other_rubrics(evaluator, version)
     return [
@@ -101,31 +88,12 @@ def stored_calibration(db: Database, config: Config, name: str | None, version: 
     )
 
 
-def set_to_rescore(db: Database, judge: Judge, version: str | None) -> list[Member]:
-    """With the verdicts of `version`, or else of the newest other version that has scored any."""
-    labels, results = Labels(db), Results(db)
-    labelled, verdicts = labels_to_test_on(db, judge.name, judge.version), labels.verdicts(judge.name)
-    newest = (
-        each.version
-        for each in versions(db)
-        if each.evaluator == judge.name
-        and each.version != judge.version
-        and labelled.keys() & verdicts.get(each.version, {})
-    )
-    earlier = verdicts.get(stored_judge(db, judge.name, version).version if version else next(newest, ""), {})
-    return [
-        Member(stored, labels.case(key), people, earlier.get(key))
-        for key, people in labelled.items()
-        if (stored := results.stored_subject(key, judge.scope))
-    ]
-
-
 def save_set(path: str | os.PathLike[str], members: Sequence[Member]) -> None:
     write_dataset(path, map(_example, members))
 
 
 def _example(member: Member) -> Example:
-    columns: dict[str, Any] = {"human": consensus([label.outcome for label in member.labels])}
+    columns: dict[str, Any] = {"human": member.human}
     if len(scales := {label.scale for label in member.labels}) == 1 and None not in scales:
         grades = [label.grade or 0 for label in member.labels]
         columns |= {"human_score": statistics.fmean(grades), "human_scale": scales.pop()}
@@ -168,7 +136,7 @@ def load_set(
                 *stored.key,
                 evaluator,
                 judge.version,
-                _DATASET_LABELLER,
+                DATASET_LABELLER,
                 outcome,
                 grade,
                 top,
@@ -198,50 +166,3 @@ def _earlier(cells: Mapping[str, str], evaluator: str, scale: Scale | None) -> E
     details = Scale.up_to(label.scale).details(label.grade or 0) if label.scale else {}
     version = cells.get("judge_version") or "in the file"
     return EvalResult(evaluator, passed=label.outcome == "pass", details=details, version=version)
-
-
-def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Config, now: float) -> Calibrated:
-    """The verdicts are stored outside every rate, as labelled runs are no fair sample of traffic."""
-    results = asyncio.run(
-        map_bounded(
-            Asking(judge, config, db).ask, [member.subject for member in members], config.judge.concurrency
-        )
-    )
-    scored = [
-        (member, result) for member, result in zip(members, results, strict=True) if result.passed is not None
-    ]
-    tuned = Labels(db).tuned_on(judge.name, judge.version)
-    labels = {member.stored.key: member.labels for member in members if member.stored.key not in tuned}
-    new = calibrate_verdicts(
-        labels, {member.stored.key: result for member, result in scored}, tuned_on=len(tuned)
-    )
-    if new is None:
-        raise InputError(f"{judge.name} gave no verdict on any labelled run: {results[0].reason}")
-    new = replace(new, errors=[result.reason or "" for result in results if result.outcome == "error"])
-    _store(db, judge, scored, now)
-    earlier: dict[str, dict[RunKey, EvalResult]] = {}
-    for member, _ in scored:
-        if member.earlier and member.earlier.version != judge.version:
-            earlier.setdefault(member.earlier.version, {})[member.stored.key] = member.earlier
-    old = {version: calibrate_verdicts(labels, verdicts) for version, verdicts in earlier.items()}
-    others = len(Labels(db).under_other_rubrics(judge.name, judge.version))
-    return Calibrated(
-        new, judge.name, judge.version, {version: each for version, each in old.items() if each}, others
-    )
-
-
-def _store(db: Database, judge: Judge, scored: Sequence[tuple[Member, EvalResult]], now: float) -> None:
-    labels = Labels(db)
-    with db.transaction():
-        Results(db).add_version(
-            judge.name, judge.version, is_judge=True, model=judge.model_name, now=now, scope=judge.scope
-        )
-        known = labels.by_run(judge.name, judge.version)
-        for member, result in scored:
-            keep_outside_rates(db, member.stored, result, now)
-            # A dataset that was saved from this store repeats labels that it already has.
-            given = (*member.labels, *known.get(member.stored.key, ()))
-            if given[0].version == judge.version and all(
-                label.labeller == _DATASET_LABELLER for label in given
-            ):
-                labels.put(given[0], now)

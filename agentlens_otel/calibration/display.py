@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from agentlens_otel.calibration.calibration import Calibrated, Calibration
+from agentlens_otel.calibration.labelled_run import is_held_out
+from agentlens_otel.calibration.tuning_display import exchange, show_changes, verdict_style
 from agentlens_otel.calibration.wording import FIGURE_MEANINGS, FIGURE_NAMES, figure_text, requirement
 from agentlens_otel.review.rubrics import carry_over_offer
 from agentlens_otel.terminal import plain, print_json, print_table, say
@@ -39,10 +41,9 @@ def show_calibration(title: str, calibrated: Calibrated, runs: Mapping[tuple[str
     """`runs` has those of the disagreements, where they are stored."""
     calibration, before = calibrated.calibration, calibrated.earlier
     agreement = calibration.agreement
-    say(
-        calibration.verdict,
-        "bold green" if calibration.ready else "bold yellow" if agreement.too_few else "bold red",
-    )
+    _show_rescoring(calibrated)
+    style = "bold green" if calibration.ready else "bold yellow" if agreement.too_few else "bold red"
+    say(calibration.verdict, "" if calibration.ready and calibrated.may_be_fitted else style)
     say(f"Next: {calibration.next_step}")
     if calibrated.to_carry_over:
         say(
@@ -78,6 +79,29 @@ def show_calibration(title: str, calibrated: Calibrated, runs: Mapping[tuple[str
     if "scale_use" in agreement.details:
         _show_scale_use(**agreement.details["scale_use"])
     _show_disagreements(calibration, runs)
+    if calibrated.adoption:
+        show_changes(calibrated.adoption, runs)
+
+
+def _show_rescoring(calibrated: Calibrated) -> None:
+    if adoption := calibrated.adoption:
+        say(adoption.verdict, verdict_style(adoption))
+        for note in adoption.notes:
+            say(note, "dim")
+    if costs := calibrated.cost_per_1000:
+        old, new = (
+            "an unknown amount" if usd is None else f"${usd:,.{2 if usd >= 0.1 else 4}f}"
+            for usd in (costs["old"], costs["new"])
+        )
+        before = f", against {old} with the old one" if calibrated.earlier else ""
+        say(f"1,000 {calibrated.calibration.unit}s cost {new} with the new version{before}.")
+        say()
+    if calibrated.may_be_fitted:
+        say(
+            "The judge was reworded after these labels were given. If that was done with them in view, "
+            "the figures below flatter it: go by the held-out test, or by fresh labels.",
+            "yellow",
+        )
 
 
 def _figure(name: str, agreement: Agreement) -> str:
@@ -108,15 +132,16 @@ def _show_scale_use(human: Mapping[str, int], judge: Mapping[str, int]) -> None:
     )
 
 
-def _exchange(run: Run | None) -> list[str]:
-    return [one_line(text or "", 120) for text in ((run.input, run.output) if run else ("", ""))]
-
-
 def _show_disagreements(calibration: Calibration, runs: Mapping[tuple[str, str], Run]) -> None:
     found = calibration.disagreements
     if not found:
         return
     reasons = any(each.reason for each in found)
+    held_out = [
+        each
+        for each in found[:DISAGREEMENTS_SHOWN]
+        if (run := runs.get((each.trace_id or "", each.span_id or ""))) and is_held_out(run)
+    ]
     say()
     print_table(
         [
@@ -128,16 +153,18 @@ def _show_disagreements(calibration: Calibration, runs: Mapping[tuple[str, str],
         ],
         [
             [
-                one_line(each.id, 40),
+                one_line(each.id, 40) + " *" * (each in held_out),
                 spelled(each.human),
                 spelled(each.judge),
-                *(_exchange(runs.get((each.trace_id or "", each.span_id or ""))) if runs else []),
+                *(exchange(runs.get((each.trace_id or "", each.span_id or ""))) if runs else []),
                 *([one_line(each.reason or "", 300)] if reasons else []),
             ]
             for each in found[:DISAGREEMENTS_SHOWN]
         ],
         f"Disagreements: {len(found):,}",
     )
+    if held_out:
+        say("* Held out, to test changes to the judge. Do not reword the judge to fit these.", "dim")
     if len(found) > DISAGREEMENTS_SHOWN:
         say(f"These are the worst {DISAGREEMENTS_SHOWN}; --json lists all.", "dim")
 

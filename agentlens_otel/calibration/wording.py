@@ -70,7 +70,7 @@ def next_step(agreement: Agreement) -> str:
         rarer = "fail" if cells["fp"] + cells["tn"] < FEWEST_OF_EACH else "pass"
         return f"Label more, until at least {FEWEST_OF_EACH} of the labels are a {rarer}."
     if not agreement.ready:
-        return "Read the disagreements, and put what the judge missed into its criteria."
+        return "Read the disagreements, note why the judge was wrong, and tune it."
     if agreement.doubts:
         return f"Label about {max(FEWEST_LABELS, round(n / 2, -1)):,.0f} more to be sure."
     return "Label a few more each week, to see that it stays so."

@@ -83,8 +83,7 @@ def build_evaluator(spec: Any) -> Evaluator:
         hint = " (list the module of a custom one under `imports`)"
         raise InputError(unknown_name("evaluator", kind, [*BUILT_IN, *registered]) + hint)
     known = {each.name: each for each in parameters(BUILT_IN[kind])}
-    shorthand = next((name for name, each in known.items() if not each.kw_only), None)
-    params = _spell_out(kind, given, shorthand, known)
+    _, params = spelled_out(spec)
     for name in params:
         if name in ("scope", "steps") and name not in known:
             raise InputError(
@@ -106,6 +105,14 @@ def build_evaluator(spec: Any) -> Evaluator:
     if kind == LLMPanel.kind and "judge" in params and not _is_criteria(params["judge"]):
         params["judge"] = build_evaluator(params["judge"])
     return BUILT_IN[kind](**params)
+
+
+def spelled_out(spec: Any) -> tuple[str, dict[str, Any]]:
+    """The kind of a built-in evaluator's entry, and each of its parameters by name."""
+    kind, given = _kind_and_value(spec)
+    known = {each.name: each for each in parameters(BUILT_IN[kind])}
+    shorthand = next((name for name, each in known.items() if not each.kw_only), None)
+    return kind, _spell_out(kind, given, shorthand, known)
 
 
 def _is_criteria(judge: Any) -> bool:

@@ -16,6 +16,8 @@ from agentlens_otel.evaluators.versioning import digest
 # Field metadata: a parameter that cannot change a verdict, and a field that is no parameter at all.
 UNVERSIONED = {"versioned": False}
 INTERNAL = {"versioned": False, "internal": True}
+# A parameter that leaves the version as it was before there was such a parameter, unless it is used.
+VERSIONED_IF_SET = {"versioned": False, "if_set": True}
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 OneOrMore = BeforeValidator(lambda given: given if isinstance(given, list | tuple | None) else [given])
@@ -63,7 +65,12 @@ class Definition:
 
     @cached_property
     def _parameter_digest(self) -> str:
-        versioned = (each.name for each in fields(self) if each.metadata.get("versioned", True))
+        versioned = (
+            each.name
+            for each in fields(self)
+            if each.metadata.get("versioned", True)
+            or (each.metadata.get("if_set") and getattr(self, each.name))
+        )
         return digest(self.kind, {name: getattr(self, name) for name in versioned})
 
 

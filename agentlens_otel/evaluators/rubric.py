@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -28,8 +28,10 @@ class Rubric:
     threshold: str
     # What each grade means, the best first. A line may instead name the criterion of the lines below it.
     grades: Sequence[str] = ()
-    # Not part of the digest, and kept only to say what changed between versions.
-    guidelines: Sequence[str] = field(default=(), kw_only=True)
+    # These are no part of the digest, and only say what changed between versions. Guidelines are written
+    # from users' runs, so only a digest of them is kept.
+    guidelines: str = field(default="", kw_only=True)
+    pass_mark: float | None = field(default=None, kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -53,15 +55,16 @@ def rubric_of(judge: Judge) -> Rubric:
         # The question is in the user's code, so any change to that may have changed it.
         return Rubric(judge.version, [], "")
     written = {name: _plain(value) for name in _QUESTION if (value := getattr(inner, name, None))}
-    scale = inner.grading and (inner.grading.top, float(inner.grading.min_score))
+    scale = inner.grading and (inner.grading.top, float(inner.grading.for_people.min_score))
     # The criteria of a preset are ours, so they are described but are not in the digest.
-    tasks = (replace(inner, guidelines=()) if getattr(inner, "guidelines", None) else inner)._tasks  # type: ignore[call-arg, unused-ignore]
+    tasks = inner._tasks
     return Rubric(
         digest(inner.kind, judge.scope, written, scale),
         [task.criteria for task in tasks],
         _threshold(inner),
         _grades(inner, [task.guide for task in tasks]) if scale else [],
-        guidelines=list(getattr(inner, "guidelines", None) or ()),
+        guidelines=digest(inner.guidelines) if inner.guidelines else "",
+        pass_mark=inner._needed if inner.decides else inner.grading.min_score if inner.grading else None,
     )
 
 
@@ -92,7 +95,7 @@ def _threshold(judge: ModelJudge) -> str:
             if failing
             else "It passes only if it meets all of this."
         )
-    passes = f"{scale.min_score:g} or more out of {scale.top} passes."
+    passes = f"{scale.for_people.min_score:g} or more out of {scale.top} passes."
     if not isinstance(judge, LLMCriteria) or len(judge.criteria) == 1:
         return f"A grade of {passes}"
     weights = ", ".join(f"{each.label} {each.weight:g}" for each in judge.criteria)

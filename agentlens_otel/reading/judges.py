@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from agentlens_otel.calibration.adoption import Change
 from agentlens_otel.calibration.audit import Audit, latest_audit
 from agentlens_otel.calibration.calibration import Calibrated, Calibration, Disagreement, calibration_of
 from agentlens_otel.calibration.calibration_set import stored_calibration
@@ -92,8 +93,8 @@ class JudgeReader:
             latest_audit(db, *judge[:2]),
         )
 
-    def runs_of(self, disagreements: Sequence[Disagreement], scope: Scope) -> dict[RunKey, Run]:
-        keys = ((each.trace_id or "", each.span_id or "") for each in disagreements)
+    def runs_of(self, listed: Sequence[Disagreement | Change], scope: Scope) -> dict[RunKey, Run]:
+        keys = ((each.trace_id or "", each.span_id or "") for each in listed)
         return {key: run for key in keys if (run := Results(self._db).subject(key, scope))}
 
     def top_grade(self, judge: Version, disagreements: Sequence[Disagreement]) -> int | None:
@@ -126,6 +127,8 @@ class JudgeReader:
             changes += changed or ["what is judged, the template or the code"]
         if old.guidelines != new.guidelines:
             changes.append("the guidelines")
+        if old.digest == new.digest and before.model == after.model and old.pass_mark != new.pass_mark:
+            changes.append("the judge's own pass mark")
         return changes or ["only how the model is asked, so the labels still count"]
 
     def calibration(self, config: Config, name: str | None, version: str | None = None) -> Calibrated:

@@ -41,7 +41,8 @@ def had_rubric_of(judge: Judge, verdicts: Sequence[EvalResult]) -> bool:
     if judge.scope != "run" or getattr(inner, "template", None) or getattr(inner, "steps", None):
         return False
     return bool(verdicts) and all(
-        scale_of(each) == judge.grading and _was_asked_by(inner, each) for each in verdicts
+        scale_of(each) == (judge.grading and judge.grading.for_people) and _was_asked_by(inner, each)
+        for each in verdicts
     )
 
 

@@ -29,7 +29,7 @@ def read_label(text: str, scale: Scale | None) -> ParsedLabel:
     grade = parse_number(text)
     if scale and grade is not None:
         if 1 <= grade <= scale.top:
-            return ParsedLabel("pass" if scale.passes(grade) else "fail", grade, scale.top)
+            return ParsedLabel("pass" if scale.for_people.passes(grade) else "fail", grade, scale.top)
     elif outcome := pass_or_fail(text):
         return ParsedLabel(outcome)
     choices = f"pass, fail or a score from 1 to {scale.top:g}" if scale else "pass or fail"

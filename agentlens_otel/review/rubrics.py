@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 from agentlens_otel.evaluators.base import Evaluator, Judge
 from agentlens_otel.evaluators.rubric import Rubric, rubric_of
+from agentlens_otel.evaluators.tunable import bears_tuning
 from agentlens_otel.review.early_rubrics import had_rubric_of
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.draws import Draws
 from agentlens_otel.store.labels import Labels, example_verdicts
 from agentlens_otel.store.rubrics import get_rubric, put_rubric, same_rubric, without_rubric
+from agentlens_otel.store.tuning import inherit_tuned_on
 
 
 def record_rubrics(db: Database, evaluators: Iterable[Evaluator], *, look_again: bool = False) -> None:
@@ -17,13 +19,19 @@ def record_rubrics(db: Database, evaluators: Iterable[Evaluator], *, look_again:
     Those are looked for when the judge's version is new, or with `look_again`.
     """
     for judge in evaluators:
-        if not isinstance(judge, Judge) or (get_rubric(db, judge.name, judge.version) and not look_again):
+        if not isinstance(judge, Judge):
+            continue
+        if not ((is_new := not get_rubric(db, judge.name, judge.version)) or look_again):
             continue
         rubric = rubric_of(judge)
-        put_rubric(db, judge.name, judge.version, rubric.digest, rubric.to_json())
+        if is_new:
+            # A tuned entry with another model, or a word changed, has still seen the labels it was tuned on.
+            if bears_tuning(judge):
+                inherit_tuned_on(db, judge.name, judge.version)
+            put_rubric(db, judge.name, judge.version, rubric.digest, rubric.to_json())
         for version in without_rubric(db, judge.name):
             if had_rubric_of(judge, example_verdicts(db, judge.name, version)):
-                put_rubric(db, judge.name, version, rubric.digest, rubric.to_json() | {"guidelines": []})
+                put_rubric(db, judge.name, version, rubric.digest, rubric.to_json() | {"guidelines": ""})
 
 
 def stored_rubric(db: Database, evaluator: str, version: str) -> Rubric | None:

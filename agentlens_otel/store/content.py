@@ -72,6 +72,7 @@ TABLES_WITHOUT_CONTENT = (
     "forgotten",
     "notifications",
     "forgotten_subjects",
+    "tuning_tries",
     # Its jobs have no arguments.
     "procrastinate_*",
     # SQLite's own, and the inner parts of `run_words`, which `SearchIndex.purge` clears of erased words

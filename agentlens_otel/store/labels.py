@@ -168,15 +168,8 @@ class Labels:
             [version, *label[:5]],
         )
 
-    def mark_tuned_on(self, evaluator: str, version: str, keys: Iterable[RunKey]) -> None:
-        """Keep these runs' labels out of the version's calibration, gate and corrected rate."""
-        self._db.execute_many(
-            "INSERT INTO tuned_on VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            [(*key, evaluator, version) for key in sorted(keys)],
-        )
-
     def tuned_on(self, evaluator: str, version: str) -> set[RunKey]:
-        sql = "SELECT trace_id, span_id FROM tuned_on WHERE evaluator = ? AND version = ?"
+        sql = "SELECT trace_id, span_id FROM tuned_on WHERE evaluator = ? AND version = ? AND is_held_out = 0"
         return {(trace_id, span_id) for trace_id, span_id in self._db.query(sql, [evaluator, version])}
 
     def verdicts(self, evaluator: str) -> Mapping[str, Mapping[RunKey, EvalResult]]:

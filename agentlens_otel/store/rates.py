@@ -221,17 +221,19 @@ def drawn_labels(db: Database, version: tuple[str, str], window: Window) -> list
     same = " AND ".join(f"{{0}}.{c} = l.{c}" for c in ("trace_id", "span_id", "evaluator"))
     in_window, bounds = window.sql("r.at + 0")
     versions = same_rubric(db, *version)
+    # A label that was there at the tuning had half the chance of a later one to count.
+    tuned = f"(SELECT t.is_held_out FROM tuned_on t WHERE {same.format('t')} AND t.version = r.version)"
     # CROSS JOIN makes SQLite start from the few labels, not the many results.
     rows = db.query(
         f"SELECT l.trace_id, l.span_id, l.labeller, l.outcome, {_SLICE}, r.at, r.outcome, r.probability,"
-        " d.probability, coalesce(d.first_at, 0), coalesce(d.last_at, l.labelled_at),"
+        f" d.probability / (1 + coalesce({tuned}, 0)), coalesce(d.first_at, 0),"
+        " coalesce(d.last_at, l.labelled_at),"
         f" (SELECT o.probability FROM results o WHERE {same.format('o')} AND o.version = d.version)"
         f" FROM labels l CROSS JOIN results r LEFT JOIN draws d ON {same.format('d')}"
         f" AND d.version IN ({marks(versions)}) AND l.picked_by = 'queue'"
-        f" WHERE l.evaluator = ? AND l.version IN ({marks(versions)}) AND {same.format('r')} AND "
-        f"r.version = ?"
-        f" AND {in_window} AND r.probability IS NOT NULL AND r.outcome IN ('pass', 'fail') AND NOT EXISTS"
-        f" (SELECT 1 FROM tuned_on t WHERE {same.format('t')} AND t.version = r.version) ORDER BY l.id",
+        f" WHERE l.evaluator = ? AND l.version IN ({marks(versions)}) AND {same.format('r')}"
+        f" AND r.version = ? AND {in_window} AND r.probability IS NOT NULL AND r.outcome IN ('pass', 'fail')"
+        f" AND coalesce({tuned}, 1) = 1 ORDER BY l.id",
         [*versions, version[0], *versions, version[1], *bounds],
     )
     runs: dict[tuple[str, str], list[Row]] = {}

@@ -150,13 +150,14 @@ def ordinal_agreement(human: Sequence[float], judge: Sequence[float], top: float
     return Agreement("ordinal", n, figures, bars, details, problem, {"bias": 0.5 if top <= 5 else 0.75})
 
 
-def with_outcomes(grades: Agreement, outcomes: Agreement) -> Agreement:
+def with_outcomes(grades: Agreement, outcomes: Agreement, *, has_own_mark: bool = False) -> Agreement:
     """A graded judge's agreement on grades, together with that on pass and fail, which may have more labels.
 
-    The grades decide whether it is ready, unless they are both few and the smaller part of the labels.
+    The grades decide whether it is ready, unless they are both few and the smaller part of the labels, or
+    the judge has a pass mark of its own, which makes up for grades that are too kind or too harsh.
     """
     details = {**grades.details, **outcomes.details, "graded": grades.n}
-    if grades.n < min(FEWEST_LABELS, outcomes.n / 2):
+    if has_own_mark or grades.n < min(FEWEST_LABELS, outcomes.n / 2):
         return replace(outcomes, figures={**outcomes.figures, **grades.figures}, details=details)
     figures, limits = {**grades.figures, **outcomes.figures}, {**grades.limits, **_MOST_WRONG}
     return replace(grades, n=outcomes.n, figures=figures, details=details, limits=limits)

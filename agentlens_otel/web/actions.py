@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from agentlens_otel.calibration.tuning import Tuner
+from agentlens_otel.calibration.tuning_runs import TuningRuns
+from agentlens_otel.config import Config
 from agentlens_otel.errors import InputError
 from agentlens_otel.live.feedback import read_feedback
 from agentlens_otel.redaction import Redactor
@@ -34,6 +37,7 @@ class Actions:
 
     def __init__(self, db: Database) -> None:
         self._db = db
+        self.tunings = TuningRuns()
 
     def mark(self, action: str, keys: Sequence[RunKey], now: float, batch: str | None = None) -> None:
         """`action` is a key of MARK_ACTIONS. `batch` is a name under which new marks can be undone."""
@@ -90,6 +94,10 @@ class Actions:
 
     def carry_labels_over(self, judge: Version) -> None:
         carry_over(self._db, judge.evaluator, judge.version)
+
+    def tuner(self, config: Config, evaluator: str) -> Tuner:
+        """It asks no model until `tunings` starts it."""
+        return Tuner(self._db, config, evaluator)
 
     def remove_label(self, judge: Version, key: RunKey, labeller: str) -> None:
         self._queue(judge).undo(key, labeller=labeller)

@@ -50,6 +50,9 @@ _VIEWS: dict[tuple[str, str], str] = {
     ("POST", "/problems"): "problems.change",
     ("POST", "/review/carry-over"): "review.carry_over",
     ("GET", "/judge"): "judge.show",
+    ("GET", "/judge/tune"): "tune.show",
+    ("POST", "/judge/tune"): "tune.start",
+    ("GET", "/judge/tuned.yaml"): "tune.download",
     ("GET", "/status"): "status.show",
 }
 _INDEX_PAUSE_SECONDS = 0.01

@@ -214,7 +214,7 @@ def test_every_disagreement_can_be_opened(ui):
 
     pages = ui.read("/judge") + ui.read("/judge?page=2")
 
-    assert len(set(re.findall(r"Judge pass Question (\d+) good", pages))) == 30
+    assert len(set(re.findall(r"Judge pass (?:held out )?Question (\d+) good", pages))) == 30
 
 
 def test_versions_show_their_date_what_changed_and_which_is_live(ui, judge_server):

@@ -48,6 +48,7 @@ def command(
     from agentlens_otel.calibration.calibration import Calibrated
     from agentlens_otel.calibration.calibration_sheet import calibrate_sheet
     from agentlens_otel.calibration.display import DISAGREEMENTS_SHOWN, show_calibration
+    from agentlens_otel.calibration.tuning_display import CHANGES_SHOWN
     from agentlens_otel.reading import StoreReader
     from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json
@@ -64,7 +65,8 @@ def command(
         with closing(connect(config.store, create=bool(dataset))) as db:
             calibrated = _from_store(db, config, evaluator, version, rescore, dataset)
             worst = calibrated.calibration.disagreements[:DISAGREEMENTS_SHOWN]
-            runs = StoreReader(db).judges.runs_of(worst, "run")
+            changes = calibrated.adoption.changes[:CHANGES_SHOWN] if calibrated.adoption else []
+            runs = StoreReader(db).judges.runs_of([*worst, *changes], "run")
             if save:
                 _save(db, calibrated, save)
     if as_json:
@@ -79,6 +81,7 @@ def _from_store(
     db: Database, config: Config, name: str | None, version: str | None, rescore: bool, dataset: str | None
 ) -> Calibrated:
     from agentlens_otel.calibration import calibration_set as sets
+    from agentlens_otel.calibration import rescoring
     from agentlens_otel.calibration.asking import estimate
     from agentlens_otel.reading import StoreReader
     from agentlens_otel.review.judges import configured_judge, recorded_judges
@@ -89,11 +92,13 @@ def _from_store(
         return StoreReader(db).judges.calibration(config, name, version)
     judge, now = configured_judge(config, db, name), time.time()
     members = (
-        sets.load_set(db, config, dataset, judge, now) if dataset else sets.set_to_rescore(db, judge, version)
+        sets.load_set(db, config, dataset, judge, now)
+        if dataset
+        else rescoring.set_to_rescore(db, judge, version)
     )
     cost = estimate(judge, [member.subject for member in members])
     click.echo(f"Scoring {len(members):,} labelled {judge.scope}s takes {cost}.", err=True)
-    return sets.rescore(db, judge, members, config, now)
+    return rescoring.rescore(db, judge, members, config, now)
 
 
 def _save(db: Database, calibrated: Calibrated, path: str) -> None:

@@ -13,7 +13,9 @@ from agentlens_otel.config import DEFAULT_STORE, Api, JudgeSettings
 from agentlens_otel.evaluators.definition import (
     INTERNAL,
     UNVERSIONED,
+    VERSIONED_IF_SET,
     Definition,
+    OneOrMore,
     Text,
 )
 from agentlens_otel.evaluators.judges import prompting
@@ -78,6 +80,8 @@ class AsksModel(Definition):
     """The parameters of anything that puts a prompt to a model."""
 
     persona: Text | None = None
+    # How people apply the criteria. They change the version, but not the question that labels answer.
+    guidelines: Annotated[list[Text], OneOrMore] = field(default_factory=list, metadata=VERSIONED_IF_SET)
     template: str | None = None
     include_expected: bool = True
     model: Text | None = field(default=None, metadata=UNVERSIONED)
@@ -149,7 +153,7 @@ class AsksModel(Definition):
     @cached_property
     def _wording_digest(self) -> str:
         names = (self.layout, "rules", "preamble", "reply", "cut", "partial")
-        wording = [prompting.prompt_text(name) for name in names]
+        wording = [self._with_guidelines(prompting.prompt_text(name)) for name in names]
         return digest(self._parameter_digest, wording, [(task.criteria, task.guide) for task in self._tasks])
 
     @cached_property
@@ -221,10 +225,17 @@ class AsksModel(Definition):
     def _typed(self, task: Task) -> TypedQuestion:
         options = {each: (task.meanings or {}).get(each, "") for each in task.form.choices}
         if task.form != PASS_FAIL and task.form.key != "score":
-            return TypedQuestion("choice", task.question or task.criteria, options)
+            return TypedQuestion("choice", self._with_guidelines(task.question or task.criteria), options)
         kind: Literal["predicate", "score"] = "predicate" if task.form == PASS_FAIL else "score"
         words = {"subject": _SUBJECTS.get(self.layout, "the agent's work"), "criteria": task.criteria}
-        return TypedQuestion(kind, prompting.fill(prompting.prompt_text(f"decisions/{kind}"), words), options)
+        text = prompting.fill(prompting.prompt_text(f"decisions/{kind}"), words)
+        return TypedQuestion(kind, self._with_guidelines(text), options)
+
+    def _with_guidelines(self, text: str) -> str:
+        if not self.guidelines:
+            return text
+        lines = [prompting.prompt_text("guidelines"), *(f"- {each}" for each in self.guidelines)]
+        return "\n".join([text, "", *lines]).lstrip()
 
     def _question(self, task: Task, parts: Mapping[str, PromptPart], about: Sequence[Run]) -> Question:
         text = prompting.prompt_text
@@ -233,7 +244,7 @@ class AsksModel(Definition):
             "rules": text("rules"),
             "cut": prompting.gap_notices(about),
             "criteria": task.criteria,
-            "guide": task.guide if self.template is None or task.own_guide else "",
+            "guide": self._with_guidelines(task.guide if self.template is None or task.own_guide else ""),
             "reply": prompting.fill(text("reply"), {"key": task.form.key, "offer": task.form.offer}),
         }
         if self.template is None:

@@ -1,7 +1,7 @@
 """Judges that give a verdict on each of several criteria."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, mode
 
 from agentlens_otel.config import Names, Share
 from agentlens_otel.config.settings import Section
-from agentlens_otel.evaluators.definition import Text
+from agentlens_otel.evaluators.definition import VERSIONED_IF_SET, Text
 from agentlens_otel.evaluators.judges.asks_model import Task
 from agentlens_otel.evaluators.judges.model_judge import ModelJudge
 from agentlens_otel.evaluators.judges.overall import graded_task
@@ -121,19 +121,21 @@ class LLMCriteria(ModelJudge):
     scale: Annotated[Literal[5, 10], BeforeValidator(lambda given: _SCALES.get(str(given), given))] = 5
     # 4 of 5, or 8 of 10.
     min_score: float | None = None
+    human_min_score: PositiveFloat | None = field(default=None, metadata=VERSIONED_IF_SET)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        levels = {"min_score": [self.grading.min_score]} | {
-            f"anchors of {c.label}": [*c.anchors] for c in self.criteria
-        }
+        levels = {
+            "min_score": [self.grading.min_score],
+            "human_min_score": [self.grading.for_people.min_score],
+        } | {f"anchors of {c.label}": [*c.anchors] for c in self.criteria}
         for where, given in levels.items():
             if any(not 1 <= level <= self.scale for level in given):
                 raise self._refusal(f"{where}: must be on the scale, from 1 to {self.scale}")
 
     @property
     def grading(self) -> Scale:
-        return Scale.up_to(self.scale, self.min_score)
+        return Scale.up_to(self.scale, self.min_score, self.human_min_score)
 
     @cached_property
     def _tasks(self) -> Sequence[Task]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agentlens_otel.evaluators.definition import UNVERSIONED, Text
+from agentlens_otel.evaluators.definition import UNVERSIONED, VERSIONED_IF_SET, Text
 from agentlens_otel.evaluators.judges.asks_model import Criteria, Task
 from agentlens_otel.evaluators.judges.model_judge import ModelJudge
 from agentlens_otel.evaluators.judges.prompting import prompt_text
@@ -70,6 +70,9 @@ class LLMRubric(ModelJudge):
     criteria: Criteria
     _: KW_ONLY
     min_score: Annotated[float, Field(ge=1, le=5)] = 4
+    human_min_score: Annotated[float, Field(ge=1, le=5)] | None = field(
+        default=None, metadata=VERSIONED_IF_SET
+    )
     anchors: dict[Annotated[int, Field(ge=1, le=5)], Text] | None = None
 
     @cached_property
@@ -78,7 +81,7 @@ class LLMRubric(ModelJudge):
 
     @property
     def grading(self) -> Scale:
-        return Scale(5, self.min_score)
+        return Scale(5, self.min_score, self.human_min_score)
 
     def _passes(self, score: float) -> bool:
         return self.grading.passes(self.grading.grade(score))

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from agentlens_otel.config import Api, JudgeSettings, Share
 from agentlens_otel.evaluators.concurrency import all_of
-from agentlens_otel.evaluators.definition import UNVERSIONED, Text
+from agentlens_otel.evaluators.definition import UNVERSIONED, OneOrMore, Text
 from agentlens_otel.evaluators.judges.asks_model import AsksModel, Call, Criteria, is_client
 from agentlens_otel.evaluators.judges.classify import LLMClassify
 from agentlens_otel.evaluators.judges.model_judge import ModelJudge
@@ -36,6 +36,7 @@ class LLMPanel(RunJudge):
     persona: Text | None = None
     api: Api | None = field(default=None, metadata=UNVERSIONED)
     min_probability: Share | None = field(default=None, metadata=UNVERSIONED)
+    guidelines: Annotated[list[Text], OneOrMore] = field(default_factory=list)
     client: Any = field(default=None, metadata=UNVERSIONED)
     cache: CacheChoice = field(default=None, metadata=UNVERSIONED)
 
@@ -50,6 +51,10 @@ class LLMPanel(RunJudge):
             raise self._refusal("judge: must be a judge that asks one model, such as llm_rubric or a preset")
         if isinstance(self.judge, LLMClassify):
             raise self._refusal("judge: a panel combines scores, and llm_classify gives a category")
+        if self.guidelines:
+            guidelines = [*self.judge.guidelines, *self.guidelines]
+            object.__setattr__(self, "judge", replace(self.judge, guidelines=guidelines))
+            object.__setattr__(self, "guidelines", [])
         if not all(is_client(model) or (model and isinstance(model, str)) for model in self.models):
             raise self._refusal("models: each must be a model's name or a client")
         if self.when is None:

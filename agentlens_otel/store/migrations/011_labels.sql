@@ -15,12 +15,14 @@ ALTER TABLE draws ADD COLUMN first_at DOUBLE PRECISION;
 
 ALTER TABLE draws ADD COLUMN last_at DOUBLE PRECISION;
 
--- Labelled runs that a version was tuned on, and which therefore say nothing of how good it is.
+-- Labelled runs that a version was tuned on, and which therefore say nothing of how good it is. Those that
+-- were held out at the time are listed too, as each then stands in for one of the others.
 CREATE TABLE tuned_on (
   trace_id TEXT NOT NULL,
   span_id TEXT NOT NULL,
   evaluator TEXT NOT NULL,
   version TEXT NOT NULL,
+  is_held_out INTEGER NOT NULL,
   PRIMARY KEY (trace_id, span_id, evaluator, version)
 );
 

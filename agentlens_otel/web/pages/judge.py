@@ -1,6 +1,7 @@
 """How far one judge version can be believed, and what it costs."""
 
 from agentlens_otel.calibration.display import measured
+from agentlens_otel.calibration.labelled_run import is_held_out
 from agentlens_otel.calibration.wording import FIGURE_MEANINGS, FIGURE_NAMES, figure_text, requirement
 from agentlens_otel.reading import HOUR, Window
 from agentlens_otel.reporting.display import alarm_text
@@ -58,5 +59,6 @@ def show(site: Site, request: PageRequest) -> Page:
         "alarm_text": alarm_text,
         "measured": measured,
         "spelled": spelled,
+        "is_held_out": is_held_out,
     }
     return Page("judge.html", values)
