@@ -41,7 +41,9 @@ def start_order(view: SpanView) -> tuple[int, int, str]:
 def group_runs(by_id: dict[str, SpanView]) -> list[Group]:
     views = sorted(by_id.values(), key=start_order)
     _link(views, by_id)
-    _split_into_turns(views)
+    for view in views:
+        if view.top is view and view.get("has_turns"):
+            _split_into_turns(view, views)
     groups = _groups(views)
     # A view that refers to itself would keep its trace's memory until the cycle collector runs.
     for view in views:
@@ -51,21 +53,20 @@ def group_runs(by_id: dict[str, SpanView]) -> list[Group]:
     return groups
 
 
-def _split_into_turns(views: list[SpanView]) -> None:
+def _split_into_turns(session: SpanView, views: list[SpanView]) -> None:
     """An agent's span that lasts for several of the user's turns gives way to the spans of those."""
-    for session in [view for view in views if view.top is view and view.get("has_turns")]:
-        inside = [view for view in views if view.top is session]
-        turns = {view for view in inside if view.parent is session and view.get("is_turn")}
-        if len(turns) < 2:
-            continue
-        session.role = Role.STEP
-        for turn in turns:
-            turn.role = Role.AGENT
-        for view in inside:
-            above: SpanView | None = view
-            while above is not None and above not in turns:
-                above = above.parent
-            view.top = above
+    inside = [view for view in views if view.top is session]
+    turns = {view for view in inside if view.parent is session and view.get("is_turn")}
+    if len(turns) < 2:
+        return
+    session.role = Role.STEP
+    for turn in turns:
+        turn.role = Role.AGENT
+    for view in inside:
+        above: SpanView | None = view
+        while above is not None and above not in turns:
+            above = above.parent
+        view.top = above
 
 
 def _groups(views: list[SpanView]) -> list[Group]:

@@ -47,7 +47,7 @@ _NOT_A_DELTA = re.compile(
 
 
 def without_thinking(text: str) -> str:
-    if "<" not in text and "[THINK]" not in text and "◁" not in text and not text.startswith("analysis"):
+    if "<" not in text and "[THINK]" not in text and "◁" not in text and text[:8] != "analysis":
         return text
     thinking = _THINKING.match(text) if "</think>" in text or text.lstrip()[0] in "<[◁a" else None
     return _AROUND_THE_ANSWER.sub("", text[thinking.end() :]) if thinking else text
@@ -55,9 +55,11 @@ def without_thinking(text: str) -> str:
 
 def streamed_text(value: Any) -> str | None:
     """The text that the frames of a stream carry, which may be empty. None if these are no frames."""
-    if isinstance(value, (list, tuple)) and dig(value, 0, "choices", 0, "delta") is not None:
-        return "".join(map(_text_in, value))
-    if isinstance(value, (list, tuple)) and value and isinstance(value[0], str):
+    if isinstance(value, (list, tuple)) and value:
+        first = value[0]
+        if isinstance(first, dict):
+            are_chunks = "choices" in first and dig(first, "choices", 0, "delta") is not None
+            return "".join(map(_text_in, value)) if are_chunks else None
         if not all(isinstance(item, str) for item in value):
             return None
         value = "".join(value)
