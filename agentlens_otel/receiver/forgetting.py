@@ -14,10 +14,12 @@ from agentlens_otel.receiver.subjects import SubjectSearch
 from agentlens_otel.redaction import pseudonym
 from agentlens_otel.store.cache import JudgeCache
 from agentlens_otel.store.connect import connect
-from agentlens_otel.store.database import Database
+from agentlens_otel.store.database import Database, chunks
 from agentlens_otel.store.erasure import (
     Subject,
+    conversations_of,
     end_jobs,
+    erase_quotes,
     erase_runs,
     erase_traces,
     open_turns_about,
@@ -58,6 +60,11 @@ def forget(config: Config, subject: Subject, value: str, *, other_caches: list[s
             erased.counts |= {what: erased.counts.get(what, 0) + count for what, count in counts.items()}
         else:
             erased.left.append("More keeps arriving under this id. Run this again once it has stopped.")
+        if eraser.leaves_other_turns():
+            erased.notes.append(
+                "Other turns of the same conversation stay, and their spans may repeat what was erased. "
+                "`--conversation` erases them too."
+            )
         for db in databases if compact else ():
             try:
                 SearchIndex(db).purge()
@@ -82,6 +89,7 @@ class _Eraser:
         self._values = [storable(value), pseudonym(value)]
         self._search = SubjectSearch(reader, subject, self._values)
         self._traces = {value} if subject == "trace_id" else set()
+        self._sessions = set[str]()
 
     def erase(self) -> Counter[str]:
         """One pass. Counts only the kinds of which it found any."""
@@ -91,6 +99,10 @@ class _Eraser:
         for db in self._databases:
             Forgotten(db).expire(now)
             Forgotten(db).add(self._traces, now)
+        conversations = conversations_of(self._store.db, self._traces)
+        for conversation in conversations:
+            erase_quotes(self._store.db, conversation)
+        self._sessions |= {each.session_id for each in conversations}
         # Runs and the cache go last: after a failure, they lead the next try to the same traces.
         for db in self._databases:
             rows = erase_traces(db, self._traces)
@@ -107,7 +119,17 @@ class _Eraser:
         counts["jobs"] += end_jobs(self._store, self._traces, now)
         for db in self._databases:
             counts["cached_verdicts"] += JudgeCache(db).forget(self._subject, self._values)
+            # A judge of a later turn may have been shown an erased one.
+            for some in chunks(sorted({each.session_id for each in conversations})):
+                counts["cached_verdicts"] += JudgeCache(db).forget("session_id", some)
         return +counts
+
+    def leaves_other_turns(self) -> bool:
+        db = self._store.db
+        return any(
+            runs_about(db, "session_id", some) or open_turns_about(db, "session_id", some)
+            for some in chunks(sorted(self._sessions))
+        )
 
     def _traces_without_a_run(self) -> set[str]:
         found = set[str]()

@@ -40,6 +40,8 @@ def had_rubric_of(judge: Judge, verdicts: Sequence[EvalResult]) -> bool:
     inner = questioner(judge)
     if judge.scope != "run" or getattr(inner, "template", None) or getattr(inner, "steps", None):
         return False
+    # `forget` empties the prompts of a conversation's other turns.
+    verdicts = [each for each in verdicts if each.prompt != ""]
     return bool(verdicts) and all(
         scale_of(each) == (judge.grading and judge.grading.for_people) and _was_asked_by(inner, each)
         for each in verdicts

@@ -1,16 +1,26 @@
 """Removing runs and traces, with all that is stored about them."""
 
 from collections.abc import Collection, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from agentlens_otel.store.content import RUN_TABLES, TRACE_TABLES
 from agentlens_otel.store.database import Database, chunks, marks
 from agentlens_otel.store.feedback import Feedbacks
 from agentlens_otel.store.jobs import COLUMNS, Job
 from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.search import SearchIndex
 from agentlens_otel.store.store import Store
 
 Subject = Literal["trace_id", "session_id", "user_id"]
+_ERASED_REASON = "The reason was erased when a turn of this conversation was forgotten."
+
+
+class TurnsSince(NamedTuple):
+    """A conversation, from the time when a turn of it arrived."""
+
+    session_id: str
+    service: str
+    at: float
 
 
 def erase_runs(db: Database, keys: Sequence[RunKey]) -> None:
@@ -30,6 +40,37 @@ def open_turns_about(db: Database, subject: Subject, values: Sequence[str]) -> s
     """Their trace ids."""
     rows = db.query(f"SELECT trace_id FROM open_turns WHERE {subject} IN ({marks(values)})", values)
     return {trace_id for (trace_id,) in rows}
+
+
+def conversations_of(db: Database, trace_ids: Collection[str]) -> list[TurnsSince]:
+    """Those in which these traces have a turn, kept or open."""
+    return [
+        TurnsSince(*row)
+        for some in chunks(sorted(trace_ids))
+        for table in ("runs", "open_turns")
+        for row in db.query(
+            f"SELECT session_id, service, min(at) FROM {table} WHERE trace_id IN ({marks(some)})"
+            " AND session_id <> '' GROUP BY session_id, service",
+            some,
+        )
+    ]
+
+
+def erase_quotes(db: Database, conversation: TurnsSince) -> None:
+    """Erase what judges were shown of a turn, and said of the whole, from the results of the other turns."""
+    turns = "FROM runs WHERE session_id = ? AND service = ?"
+    later = f"(trace_id, span_id) IN (SELECT trace_id, span_id {turns}) AND judged_at >= ?"
+    search = SearchIndex(db)
+    with db.transaction():
+        db.lock("search index")
+        # An empty prompt still says that a model was asked.
+        db.execute(f"UPDATE results SET prompt = '' WHERE prompt <> '' AND {later}", conversation)
+        for key in db.query(
+            f"UPDATE results SET reason = ?, details = '{{}}' WHERE scope = 'conversation' AND {later}"
+            " AND outcome || '' IN ('pass', 'fail', 'classified') RETURNING trace_id, span_id",
+            [_ERASED_REASON, *conversation],
+        ):
+            search.index_again(key)
 
 
 def erase_traces(db: Database, trace_ids: Collection[str]) -> dict[str, int]:

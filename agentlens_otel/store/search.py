@@ -162,6 +162,12 @@ class SearchIndex:
             words = _searchable(run, reasons.get(run_id, []), comments.get(run_id, []))
             yield (run_id, trace_id, span_id), words, storable(str(tool)[:128])
 
+    def index_again(self, key: tuple[str, str]) -> None:
+        """Drop a run's words now, and have them read afresh."""
+        run = "SELECT id FROM runs WHERE trace_id = ? AND span_id = ?"
+        self._db.execute(f"DELETE FROM run_words WHERE {self._engine.key} IN ({run})", key)
+        self._db.execute(f"INSERT INTO search_backlog (run_id) {run}", key)
+
     def purge(self) -> None:
         """FTS5 keeps the words of deleted rows until it next merges its segments; this makes it do so now."""
         if self._db.engine == "sqlite":
