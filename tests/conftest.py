@@ -2,6 +2,8 @@ import os
 import signal
 
 import pytest
+from opentelemetry import trace
+from opentelemetry.util._once import Once
 
 from tests.support.backend import Backend
 from tests.support.phoenix import running_phoenix
@@ -67,3 +69,10 @@ def decider():
 
     with ScriptedDecider() as server:
         yield server
+
+
+@pytest.fixture
+def own_tracer_provider(monkeypatch):
+    """The global provider can be set only once, so each test starts without one."""
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", None)
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())

@@ -6,10 +6,11 @@ from typing import Any
 
 from agentlens_otel.model import EvalResult
 from agentlens_otel.reading.runs import RunDetails, RunReader, worst_first
+from agentlens_otel.redaction import pseudonym
 from agentlens_otel.store.conversations import Conversations
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.results import Results, RunKey, StoredRun
-from agentlens_otel.store.turns import conversation_of, services_of, whole_ending_at
+from agentlens_otel.store.turns import conversation_of, kept_with, services_of, whole_ending_at
 
 MOST_TURNS = 500
 
@@ -40,7 +41,6 @@ class WholeResult:
         return turns[self.last_turn - 1].about.placed(self.result).to_json() | {
             "last_turn": self.last_turn,
             "blamed_turn": self.blamed_turn,
-            "superseded": self.is_superseded,
         }
 
 
@@ -85,6 +85,10 @@ class ConversationReader:
         """Its last MOST_TURNS turns. With no `service`, of the one that used the id last."""
         db = self._db
         services = services_of(db, session_id)
+        if not services:
+            # Redaction may have stored the id as a hash.
+            session_id = pseudonym(session_id)
+            services = services_of(db, session_id)
         service = next(iter(services), "") if service is None else service
         found = Results(db).turns_of(session_id, service, MOST_TURNS + 1)
         if not found:
@@ -133,8 +137,7 @@ class ConversationReader:
         results, found = Results(self._db), dict.fromkeys(keys)
         for key in list(found):
             if any(each.scope == "conversation" and each.passed is False for each in results.of_run(key)):
-                name = conversation_of(self._db, key)
-                found |= dict.fromkeys(each.key for each in (results.kept_turns(name) if name else ()))
+                found |= dict.fromkeys(kept_with(self._db, key))
         return list(found)
 
     def _turns(self, runs: Sequence[StoredRun]) -> list[Turn]:

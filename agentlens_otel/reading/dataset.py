@@ -7,13 +7,15 @@ from agentlens_otel.model import Case, EvalResult
 from agentlens_otel.reading.results import StoredResult
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.marks import Marks
-from agentlens_otel.store.results import Results, RunKey
+from agentlens_otel.store.results import ONLY_A_SAMPLE, Results, RunKey
+from agentlens_otel.store.turns import kept_with, went_on_after
 
 
 class DatasetReader:
     """Reads runs as examples that `eval` accepts, each tagged with the evaluators that failed it."""
 
     def __init__(self, db: Database) -> None:
+        self._db = db
         self._marks = Marks(db)
         self._results = Results(db)
 
@@ -24,14 +26,23 @@ class DatasetReader:
     def marked(self, among: Container[RunKey] | None = None) -> list[Example]:
         """The runs that people have added to the dataset, with each conversation's turns in order."""
         keys = (key for key in self._marks.runs("dataset") if among is None or key in among)
-        return sorted(self._examples({key: self._results.of_run(key) for key in keys}), key=_place_as_turn)
+        return self._examples({key: self._current_results(key) for key in keys})
 
     def of_results(self, results: Iterable[StoredResult]) -> list[Example]:
-        """The runs of these results. Only the failures among these results become tags."""
+        """The runs of these results, and every turn of those that are about a conversation.
+
+        Only the failures among these results become tags.
+        """
         by_run: dict[RunKey, list[EvalResult]] = {}
         for each in results:
-            by_run.setdefault(each.key, []).append(each.result)
+            by_run.setdefault(each.key, []).extend([] if each.is_superseded else [each.result])
+            for key in kept_with(self._db, each.key) if each.result.scope == "conversation" else ():
+                by_run.setdefault(key, [])
         return self._examples(by_run)
+
+    def _current_results(self, key: RunKey) -> list[EvalResult]:
+        went_on = went_on_after(self._db, key)
+        return [each for each in self._results.of_run(key) if not (went_on and each.scope == "conversation")]
 
     def _examples(self, by_run: Mapping[RunKey, Sequence[EvalResult]]) -> list[Example]:
         examples = []
@@ -40,10 +51,12 @@ class DatasetReader:
                 failed = [each for each in own if each.outcome == "fail"]
                 failed.sort(key=lambda each: each.evaluator)
                 tags = tuple(dict.fromkeys(each.evaluator for each in failed))
-                note = "\n".join(f"{each.evaluator}: {each.reason or 'failed'}" for each in failed)
+                notes = [f"{each.evaluator}: {each.reason or 'failed'}" for each in failed]
+                history, is_sample = self._results.history(stored)
+                note = "\n".join([*notes, ONLY_A_SAMPLE] if is_sample else notes)
                 case = Case("-".join(key), stored.run.input, tags=tags)
-                examples.append(Example(case, stored.run, {"note": note}))
-        return examples
+                examples.append(Example(case, stored.run.replace(history=history), {"note": note}))
+        return sorted(examples, key=_place_as_turn)
 
 
 def _place_as_turn(example: Example) -> tuple[str, str, int]:

@@ -71,14 +71,14 @@ class InboxReader:
         `with_complaints` adds the runs with a thumbs-down, whatever their outcome and their own age.
         """
         hits = find(self._db, wanted, about)
-        found = hits.newest
+        found = _current(hits.newest)
         if with_complaints:
             listed = {hit[:2] for hit in found}
-            found += [hit for hit in complaints(self._db, wanted, about) if hit[:2] not in listed]
+            found += [hit for hit in _current(complaints(self._db, wanted, about)) if hit[:2] not in listed]
             found.sort(key=lambda hit: -hit.at)
         by_key: dict[RunKey, FoundRun] = {}
         for hit in found:
-            if not hit.is_superseded and (not (criterion or tool) or _failed_on(hit, criterion, tool)):
+            if not (criterion or tool) or _failed_on(hit, criterion, tool):
                 by_key.setdefault(hit[:2], FoundRun(hit[:2])).hits.append(hit)
         runs = list(by_key.values())
         if worst_first:
@@ -104,6 +104,10 @@ class InboxReader:
     def is_search_behind(self, by: int = 1) -> bool:
         """Whether at least this many runs wait to be indexed, so that a search would miss them."""
         return SearchIndex(self._db).is_behind(by)
+
+
+def _current(hits: Iterable[Hit]) -> list[Hit]:
+    return [hit for hit in hits if not hit.is_superseded]
 
 
 def _failed_on(hit: Hit, criterion: str, tool: str) -> bool:

@@ -31,6 +31,8 @@ class StoredResult:
     slice: Slice
     session_id: str | None
     problem: str | None
+    # Its conversation went on, and a later result counts in its place.
+    is_superseded: bool
 
     @property
     def key(self) -> RunKey:
@@ -43,6 +45,7 @@ class StoredResult:
             "agent": self.slice.agent or None,
             "session_id": self.session_id or None,
             "problem": self.problem,
+            "superseded": self.is_superseded,
             "dimensions": {name: value or None for name, value in self.slice.dimensions},
         }
 
@@ -67,7 +70,8 @@ class ResultReader:
             raise InputError(f"limit must be from 1 to {LARGEST_PAGE:,}, not {limit}")
         rows = results_before(self._db, wanted, read_cursor(cursor), limit + 1)
         items = [
-            StoredResult(row.result, row.at, row.slice, row.session_id, row.problem) for row in rows[:limit]
+            StoredResult(row.result, row.at, row.slice, row.session_id, row.problem, row.is_superseded)
+            for row in rows[:limit]
         ]
         return ResultPage(items, str(rows[limit - 1].id) if len(rows) > limit else None)
 

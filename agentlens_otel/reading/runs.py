@@ -13,6 +13,7 @@ from agentlens_otel.store.inbox import has_runs, problems_of_run, runs_of_trace,
 from agentlens_otel.store.labels import Label, Labels
 from agentlens_otel.store.marks import Mark, Marks
 from agentlens_otel.store.results import Results, RunKey, StoredRun
+from agentlens_otel.store.turns import went_on_after
 
 # A table shows this much of a trace id, which is enough to open it.
 SHORT_ID_DIGITS = 12
@@ -48,10 +49,15 @@ class RunDetails:
     feedback: Sequence[Feedback]
     # The problem of each failure, by evaluator and version.
     problems: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    # It was the last turn of a conversation that has since been kept again.
+    conversation_went_on: bool = False
+
+    def is_superseded(self, result: EvalResult) -> bool:
+        return self.conversation_went_on and result.scope == "conversation"
 
     def placed(self, result: EvalResult) -> StoredResult:
         stored, problem = self.stored, self.problems.get((result.evaluator, result.version))
-        return StoredResult(result, stored.at, stored.slice, stored.run.session_id, problem)
+        return StoredResult(result, stored.at, stored.slice, stored.run.session_id, problem, self.is_superseded(result))
 
     def to_json(self) -> dict[str, Any]:
         return self.stored.run.to_json() | {
@@ -115,4 +121,5 @@ class RunReader:
             Marks(db).of_run(key),
             Feedbacks(db).of_run(key),
             problems_of_run(db, key),
+            went_on_after(db, key),
         )

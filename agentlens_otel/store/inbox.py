@@ -26,7 +26,7 @@ _FEW_MATCHES = 5000
 _JUDGE_SAID = (
     "EXISTS (SELECT 1 FROM results j CROSS JOIN versions v WHERE j.trace_id = u.trace_id"
     " AND j.span_id = u.span_id AND j.outcome || '' = '{}' AND v.evaluator = j.evaluator"
-    " AND v.version = j.version AND v.is_judge = 1)"
+    f" AND v.version = j.version AND v.is_judge = 1 AND NOT {is_superseded('j')})"
 )
 _PASSED, _FAILED = _JUDGE_SAID.format("pass"), _JUDGE_SAID.format("fail")
 FEEDBACK = {
@@ -116,6 +116,7 @@ class ResultRow(NamedTuple):
     slice: Slice
     session_id: str | None
     problem: str | None
+    is_superseded: bool
 
 
 def results_before(db: Database, wanted: ResultFilter, before: int | None, limit: int) -> list[ResultRow]:
@@ -131,10 +132,13 @@ def results_before(db: Database, wanted: ResultFilter, before: int | None, limit
         *_problem_condition(db, wanted, "r.problem || ''"),
         *_run_conditions(db, wanted)[0],
     ]
+    if wanted.problem or set(wanted.outcomes) != set(OUTCOMES):
+        # A conversation's outcome is that of its last verdict.
+        conditions.append((f"NOT {is_superseded('r')}", []))
     columns = ", ".join("NULL" if name == "prompt" else f"r.{name}" for name in RESULT_COLUMNS.split(", "))
     rows = db.query(
-        f"SELECT r.id, r.at, r.service, r.agent, r.dimensions, u.session_id, r.problem, {columns} "
-        f"FROM results r"
+        f"SELECT r.id, r.at, r.service, r.agent, r.dimensions, u.session_id, r.problem,"
+        f" {is_superseded('r')}, {columns} FROM results r"
         " LEFT JOIN runs u ON u.trace_id = r.trace_id AND u.span_id = r.span_id"
         f" WHERE {' AND '.join(sql for sql, _ in conditions)} ORDER BY r.id DESC LIMIT ?",
         [*(value for _, values in conditions for value in values), limit],
@@ -147,8 +151,9 @@ def results_before(db: Database, wanted: ResultFilter, before: int | None, limit
             Slice(service, agent, tuple(json.loads(dimensions).items())),
             session_id,
             problem or None,
+            bool(superseded),
         )
-        for number, at, service, agent, dimensions, session_id, problem, *result in rows
+        for number, at, service, agent, dimensions, session_id, problem, superseded, *result in rows
     ]
 
 
@@ -228,7 +233,8 @@ def _without_results(db: Database, wanted: ResultFilter, of_runs: _Conditions, l
     conditions = [wanted.window.sql("u.at + 0"), *_slice_conditions("u", wanted), *of_runs]
     rows = db.query(
         f"SELECT u.trace_id, u.span_id, u.at, {thumb_of('u')} FROM runs u WHERE NOT EXISTS"
-        " (SELECT 1 FROM results r WHERE r.trace_id = u.trace_id AND r.span_id = u.span_id)"
+        " (SELECT 1 FROM results r WHERE r.trace_id = u.trace_id AND r.span_id = u.span_id"
+        f" AND NOT {is_superseded('r')})"
         f" AND {' AND '.join(sql for sql, _ in conditions)} ORDER BY u.at + 0 DESC LIMIT ?",
         [*(value for _, values in conditions for value in values), limit],
     )

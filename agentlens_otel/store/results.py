@@ -25,7 +25,9 @@ RUN_COLUMNS = (
 OPEN_TURN_COLUMNS = (
     "document, at, service, agent, dimensions, resource, attributes, NULL, NULL, NULL, check_failed, NULL"
 )
+ONLY_A_SAMPLE = "Only a sample of the earlier turns was kept."
 _HISTORY_TURNS = 50
+_TURNS_ARRIVING_LATER = 200
 _OF_RESULT = "trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
 RESULT_COLUMNS = (
     "trace_id, span_id, evaluator, version, outcome, score, probability, cost_usd, model, case_id, reason,"
@@ -313,37 +315,50 @@ class Results:
         )
         return list(map(run_from_row, rows))
 
-    def turns_of(self, session_id: str, service: str | None, limit: int) -> list[StoredRun]:
+    def turns_of(self, session_id: str, service: str, limit: int) -> list[StoredRun]:
         """The last turns with this conversation id that are kept or still open, in order."""
-        found: dict[RunKey, StoredRun] = {}
-        of_service, values = ("", []) if service is None else (" AND service = ?", [service])
-        for table, columns in (("open_turns", OPEN_TURN_COLUMNS), ("runs", RUN_COLUMNS)):
-            sql = (
-                f"SELECT {columns} FROM {table} WHERE session_id = ?{of_service} ORDER BY at + 0 DESC LIMIT ?"
-            )
-            rows = self._db.query(sql, [storable(session_id), *values, limit])
-            found |= {stored.key: stored for stored in map(run_from_row, rows)}
-        return sorted(found.values(), key=lambda stored: stored.order)[-limit:]
+        return self._turns(session_id, service, "ORDER BY at + 0 DESC LIMIT ?", [limit])[-limit:]
 
-    def _with_history(self, stored: StoredRun) -> StoredRun:
-        """Where its spans have no earlier turns, those that we keep."""
+    def _turns(self, session_id: str, service: str, clauses: str, values: Sequence[Any]) -> list[StoredRun]:
+        found: dict[RunKey, StoredRun] = {}
+        for table, columns in (("open_turns", OPEN_TURN_COLUMNS), ("runs", RUN_COLUMNS)):
+            sql = f"SELECT {columns} FROM {table} WHERE session_id = ? AND service = ? {clauses}"
+            rows = self._db.query(sql, [storable(session_id), service, *values])
+            found |= {stored.key: stored for stored in map(run_from_row, rows)}
+        return sorted(found.values(), key=lambda stored: stored.order)
+
+    def history(self, stored: StoredRun) -> tuple[Sequence[Message], bool]:
+        """The earlier turns in its spans, or else those that we keep, and whether these are only a sample."""
         run = stored.run
         if run.history or not run.session_id or stored.kept.reason == "offline":
-            return stored
-        turns = self.turns_of(run.session_id, stored.slice.service, _HISTORY_TURNS)
-        earlier = [each for each in turns if each.order < stored.order]
-        if not earlier:
-            return stored
-        history = exchanges(each.run for each in earlier)
+            return run.history, False
+        # Turns are stored in order of arrival, so some that came with it or after it may be earlier.
+        near = [
+            turn
+            for side, limit in (("<", _HISTORY_TURNS), (">=", _TURNS_ARRIVING_LATER))
+            for turn in self._turns(
+                run.session_id,
+                stored.slice.service,
+                f"AND at + 0 {side} ? ORDER BY abs(at - ?) LIMIT ?",
+                [stored.at, stored.at, limit],
+            )
+        ]
+        earlier = sorted((each for each in near if each.order < stored.order), key=lambda each: each.order)
         is_tracked = " UNION ALL ".join(
             f"SELECT 1 FROM {table} WHERE trace_id = ? AND span_id = ?"
             for table in ("open_turns", "kept_turns")
         )
-        if any(not each.kept.was_certain for each in turns) and not self._db.query(
-            is_tracked, stored.key * 2
-        ):
-            history.insert(0, Message("note", "Only a sample of the earlier turns was kept."))
-        return replace(stored, run=run.replace(history=history))
+        is_sample = (
+            bool(earlier)
+            and any(not each.kept.was_certain for each in near)
+            and not self._db.query(is_tracked, stored.key * 2)
+        )
+        return exchanges(each.run for each in earlier[-_HISTORY_TURNS:]), is_sample
+
+    def _with_history(self, stored: StoredRun) -> StoredRun:
+        history, is_sample = self.history(stored)
+        history = [Message("note", ONLY_A_SAMPLE), *history] if is_sample else history
+        return replace(stored, run=stored.run.replace(history=history))
 
     def of_run(self, key: RunKey) -> list[EvalResult]:
         return self._select("WHERE trace_id = ? AND span_id = ? ORDER BY id", key)

@@ -43,6 +43,21 @@ def conversation_of(db: Database, key: RunKey) -> str | None:
     return next((name for (name,) in db.query(sql, key * 2)), None)
 
 
+def kept_with(db: Database, key: RunKey) -> list[RunKey]:
+    """Every turn of the kept conversation that this one is in."""
+    return db.query(
+        "SELECT other.trace_id, other.span_id FROM kept_turns mine CROSS JOIN kept_turns other"
+        " WHERE mine.trace_id = ? AND mine.span_id = ? AND other.conversation = mine.conversation",
+        key,
+    )
+
+
 def whole_ending_at(db: Database, key: RunKey) -> Whole | None:
     sql = "SELECT turns, is_partial, is_latest FROM kept_conversations WHERE trace_id = ? AND span_id = ?"
     return next((Whole(n, bool(partial), not latest) for n, partial, latest in db.query(sql, key)), None)
+
+
+def went_on_after(db: Database, key: RunKey) -> bool:
+    """Whether results about the conversation up to this turn are superseded."""
+    whole = whole_ending_at(db, key)
+    return bool(whole and whole.is_superseded)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _TABLE_ROWS = 20
 _PRINTED_AT_A_TIME = 200
+_SUPERSEDED = "No longer counts, as the conversation went on: "
 
 
 @click.command("results")
@@ -159,7 +160,7 @@ def _show(reader: StoreReader, results: Sequence[StoredResult], rows: int) -> No
                 one_line(reader.runs.request(each.key) or "", 60),
                 each.result.evaluator,
                 outcome_text(each.result.outcome) + _score_or_category(each),
-                one_line(each.result.reason or "", 240),
+                _SUPERSEDED * each.is_superseded + one_line(each.result.reason or "", 240),
             ]
             for each in results[:rows]
         ],
