@@ -57,7 +57,9 @@ class RunDetails:
 
     def placed(self, result: EvalResult) -> StoredResult:
         stored, problem = self.stored, self.problems.get((result.evaluator, result.version))
-        return StoredResult(result, stored.at, stored.slice, stored.run.session_id, problem, self.is_superseded(result))
+        return StoredResult(
+            result, stored.at, stored.slice, stored.run.session_id, problem, self.is_superseded(result)
+        )
 
     def to_json(self) -> dict[str, Any]:
         return self.stored.run.to_json() | {

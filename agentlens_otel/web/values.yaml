@@ -19,6 +19,7 @@ Result: &result
   reason: string?
   details: {"*": any}
   problem: string?
+  superseded: boolean
   blamed_span_id: string?
   model: string?
   probability: number?
@@ -86,7 +87,7 @@ Conversation:
   sample: boolean
   turns: [Run]
   results:
-    - {<<: *result, last_turn: integer, blamed_turn: "integer?", superseded: boolean}
+    - {<<: *result, last_turn: integer, blamed_turn: "integer?"}
 
 Figures: &figures
   judge_rate: Interval?

@@ -80,6 +80,7 @@ def test_a_verdict_that_no_longer_counts_is_no_failure_and_hides_no_complaint(se
         converse(serve, second := turn("a", 2, MENDED))
 
         assert serve.listed() == ["ask1 of a"]
+        assert "whole superseded" in serve.read(f"/runs/{first[2].trace_id.hex()}")
         keys = [f"{spans[2].trace_id.hex()}:{spans[2].span_id.hex()}" for spans in (first, second)]
         serve.post("/marks", {"action": "add", "run": keys})
         assert [(row["input"], row.get("tags")) for row in rows(serve.get("/dataset.jsonl"))] == [

@@ -183,9 +183,7 @@ def test_every_way_of_reading_gives_the_same(location, judge_server):
         assert sorted(listed) == sorted(store.runs(each["trace_id"])[0]["input"] for each in questions[0][3])
         assert len(listed) == problem["count"] == 20
         rate = problem["rate"]["estimate"]
-        assert re.search(
-            rf"{problem['name']}.*{rate:.1%}", serve.read("/problems?evaluator=no_error")
-        )
+        assert re.search(rf"{problem['name']}.*{rate:.1%}", serve.read("/problems?evaluator=no_error"))
         assert store.changes("1", "2")["findings"][0]["direction"] == "worse"
         [run], whole = store.runs(trace_id[:12]), store.conversation(SESSION)
         assert [step["kind"] for step in run["timeline"]] == ["agent", "tool", "model"]
