@@ -11,7 +11,7 @@ import yaml
 
 from agentlens_otel.reporting.rates import Figures, interval_json, read_figures, value_of
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.problems import UNSORTED, UNSORTED_ID, Members, Problem, Problems
+from agentlens_otel.store.problems import HALF_DAY, UNSORTED, UNSORTED_ID, Members, Problem, Problems
 from agentlens_otel.store.rates import Version, versions
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.sample import complete_part
@@ -21,6 +21,7 @@ from agentlens_otel.trust.intervals import Interval, difference, proportion
 
 _EXAMPLES = 5
 _PERIODS = 14
+_ONE_PERIOD = HALF_DAY * 2.0**24
 _NOWHERE: Mapping[str, str] = {}
 
 
@@ -109,7 +110,9 @@ class ProblemReader:
         parts = self._problems.members(rated, where, period_hours * HOUR)
         earlier = Window(window.since, rated.since)
         unrated = (
-            self._problems.members(earlier, where, 2.0**40) if earlier.bounds[0] < earlier.bounds[1] else []
+            self._problems.members(earlier, where, _ONE_PERIOD)
+            if earlier.bounds[0] < earlier.bounds[1]
+            else []
         )
         grouped: defaultdict[tuple[str, str], list[Members]] = defaultdict(list)
         for part in (*parts, *(each._replace(period=-1) for each in unrated)):
@@ -139,8 +142,7 @@ class ProblemReader:
         first = math.ceil(complete.bounds[0] / HOUR) if complete != window else first
         least, most = self._problems.hours_with_results()
         first, end = max(first, least), min(end, most + 1)
-        period_hours = max(1, math.ceil((end - first) / _PERIODS))
-        return Window(first * HOUR, max(first, end) * HOUR), period_hours
+        return Window(first * HOUR, max(first, end) * HOUR), _period_hours(end - first)
 
     def _totals(
         self, rated: Window, where: Mapping[str, str], period_hours: int
@@ -154,7 +156,7 @@ class ProblemReader:
             period = hour // period_hours
             return ["all", period, "before" if period < middle else "after"]
 
-        return read_figures(self._db, rated, groups, period_hours)
+        return read_figures(self._db, rated, groups, period_hours, with_labels=False)
 
 
 class _Share:
@@ -184,27 +186,34 @@ class _Share:
         )
         half = len(periods) // 2
         before, after = self._rate("before", periods[:half]), self._rate("after", periods[half:])
-        shares = (self._rate(period, range(period, period + 1)) for period in periods)
         return ProblemInPeriod(
             self._problem,
             self._version,
             count,
             self._rate("all", periods),
-            [share.estimate if share else None for share in shares],
+            [self._share(period, range(period, period + 1)) for period in periods],
             difference(before, after) if before and after else None,
             tool,
             examples,
         )
 
+    def _total(self, group: int | str) -> float:
+        """The weight of the runs that it is a share of, or 0 if there are none."""
+        if (figures := self._totals.get(group)) is None:
+            return 0
+        if self._problem.kind == "error":
+            return max(0, figures.total_weight)
+        return max(0, figures.passed.weight + figures.failed.weight) if figures.judged else 0
+
+    def _share(self, group: int | str, periods: range) -> float | None:
+        total = self._total(group)
+        return min(1.0, self._weight(self._members, periods) / total) if total else None
+
     def _rate(self, group: int | str, periods: range) -> Interval | None:
-        figures = self._totals.get(group)
-        if figures is None:
+        if (share := self._share(group, periods)) is None:
             return None
-        is_error = self._problem.kind == "error"
-        total = figures.total_weight if is_error else figures.passed.weight + figures.failed.weight
-        if not (figures.judged or is_error) or total <= 0:
-            return None
-        share, waiting = (self._weight(some, periods) / total for some in (self._members, self._unsorted))
+        figures, total, is_error = self._totals[group], self._total(group), self._problem.kind == "error"
+        waiting = self._weight(self._unsorted, periods) / total
         squares = (
             figures.passed.weight_squared
             + figures.failed.weight_squared
@@ -215,7 +224,7 @@ class _Share:
             if is_error
             else total**2 / squares
         )
-        rate, unknown = proportion(min(1.0, share) * runs, runs), 0 if is_error else figures.uncovered_share
+        rate, unknown = proportion(share * runs, runs), 0 if is_error else figures.uncovered_share
         # Failures that are not sorted yet, and runs that nothing is known of, may all be this problem.
         return Interval(
             rate.estimate, rate.low * (1 - unknown), min(1.0, rate.high + waiting) * (1 - unknown) + unknown
@@ -225,6 +234,12 @@ class _Share:
         """A check counts every run at weight 1, and each of its fails is kept."""
         is_exact = not self._version.is_judge and self._problem.kind != "error"
         return sum(each.counted if is_exact else each.weight for each in members if each.period in periods)
+
+
+def _period_hours(hours: int) -> int:
+    """Half a day or whole days where that is near enough, as those are added up already."""
+    length = max(1, math.ceil(hours / _PERIODS))
+    return length if length < 9 else 12 if length < 18 else 24 * round(length / 24)
 
 
 def _periods(window: Window, period_hours: int) -> range:

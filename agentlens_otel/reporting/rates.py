@@ -277,6 +277,8 @@ def read_figures(
     window: Window,
     groups: Callable[[Slice, int], Iterable[Group]],
     period_hours: int | None = None,
+    *,
+    with_labels: bool = True,
 ) -> dict[stored.Version, dict[Group, Figures]]:
     """Each version's figures, judges first. `groups` names those that a slice's runs of an hour count in."""
     figures: dict[tuple[str, str], dict[Group, Figures]] = defaultdict(lambda: defaultdict(Figures))
@@ -285,7 +287,7 @@ def read_figures(
             figures[version][group].add_sums(sums)
     known = sorted(stored.versions(db), key=lambda version: not version.is_judge)
     for each in known:
-        if each.is_judge and each[:2] in figures:
+        if with_labels and each.is_judge and each[:2] in figures:
             _add_labels(db, each[:2], window, groups, period_hours, figures[each[:2]])
     return {each: dict(figures[key]) for each in known if (key := (each.evaluator, each.version)) in figures}
 

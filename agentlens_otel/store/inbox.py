@@ -270,7 +270,8 @@ def _run_conditions(db: Database, wanted: ResultFilter) -> tuple[_Conditions, bo
     few = wanted.is_by_people
     if wanted.feedback:
         # Feedback is kept for an hour at most before its run arrives.
-        given = "u.trace_id IN (SELECT trace_id FROM feedback WHERE at >= ?)"
+        thumb = f" AND thumb = '{wanted.feedback}'" if wanted.feedback in ("up", "down") else ""
+        given = f"u.trace_id IN (SELECT trace_id FROM feedback WHERE at >= ?{thumb})"
         conditions += [(given, [wanted.window.bounds[0] - HOUR]), (FEEDBACK[wanted.feedback], [])]
     if wanted.text:
         matches, query = SearchIndex(db).matching(wanted.text)

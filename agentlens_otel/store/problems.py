@@ -21,6 +21,8 @@ STATES: tuple[State, ...] = ("open", "muted", "resolved")
 
 # In `results.problem`, for a failure that waits for a model.
 UNSORTED = ""
+# Periods that are a multiple of this are the quickest to read.
+HALF_DAY = 43200
 # Stands for those failures wherever a problem's id is asked for.
 UNSORTED_ID = "unsorted"
 
@@ -82,6 +84,11 @@ _COUNTS = f"(probability IS NOT NULL OR NOT {is_superseded('results')})"
 def problem_id(*identity: object) -> str:
     """The same in every process, so that replicas which meet a problem together make one row."""
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:10]
+
+
+def _period(time: str, seconds: float) -> str:
+    """Counted from 1970. Both engines round a half away from zero, and only SQLite truncates in a cast."""
+    return f"round({time} / {float(seconds)} - 0.4999999)"
 
 
 class Problems:
@@ -200,14 +207,17 @@ class Problems:
     def members(self, window: Window, where: Mapping[str, str], period_seconds: float) -> list[Members]:
         """`where` gives the value that the service, the agent or a dimension must have."""
         (in_window, bounds), (of_slice, values) = window.sql("at"), slice_condition(where)
-        # Both engines round a half away from zero, and only SQLite truncates in a cast.
-        period = f"round(at / {float(period_seconds)} - 0.4999999)"
+        half_day, group = _period("at", HALF_DAY), "problem, evaluator, version, step"
+        # Half days come ready sorted from the index, and are then added up to periods.
+        stretch = _period("at", period_seconds) if period_seconds % HALF_DAY else half_day
+        period = _period("latest", period_seconds)
         rows = self._db.query(
-            f"SELECT problem, evaluator, version, step, {period}, count(*), coalesce(sum(1 / "
-            f"probability), 0),"
-            f" count(probability), max(at) FROM results WHERE problem IS NOT NULL AND {in_window}{of_slice}"
-            f" AND {_COUNTS} GROUP BY problem || '', problem, evaluator, version, step, {period}",
-            [*bounds, *values],
+            f"SELECT {group}, {period}, sum(results), coalesce(sum(weight), 0), sum(counted), max(latest)"
+            f" FROM (SELECT {group}, count(*) AS results, sum(1 / probability) AS weight,"
+            " count(probability) AS counted, max(at) AS latest FROM results"
+            f" WHERE problem IS NOT NULL AND {half_day} BETWEEN ? AND ? AND {in_window}{of_slice}"
+            f" AND {_COUNTS} GROUP BY {stretch}, {group}) stretches GROUP BY {group}, {period}",
+            [bounds[0] / HALF_DAY - 1, bounds[1] / HALF_DAY + 1, *bounds, *values],
         )
         return [Members(*row)._replace(period=int(row[4])) for row in rows]
 

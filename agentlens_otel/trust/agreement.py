@@ -217,7 +217,7 @@ def _kappa(table: Sequence[Sequence[float]]) -> tuple[float, float]:
 
 def consensus(labels: Sequence[Category]) -> Category:
     """What most people said. The first label breaks a tie, as dropping hard runs would flatter the judge."""
-    return statistics.mode(labels)
+    return labels[0] if len(labels) == 1 else statistics.mode(labels)
 
 
 def _constant(human: Sequence[Hashable], judge: Sequence[Hashable]) -> str | None:

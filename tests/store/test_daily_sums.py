@@ -1,6 +1,7 @@
 """Reading whole days gives the figures that reading each hour gives, whatever has happened to the store."""
 
 import random
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from agentlens_otel.store.connect import connect
 from agentlens_otel.store.copying import copy_store
 from agentlens_otel.store.erasure import erase_runs
 from agentlens_otel.store.hourly import HourlySums
+from agentlens_otel.store.problems import Problem
 from agentlens_otel.store.results import StoredRun
 from agentlens_otel.store.retention import Retention
 from agentlens_otel.store.sample import inherit_gaps
@@ -102,3 +104,21 @@ def test_a_copy_adds_to_the_days_that_are_there(postgres_url, monkeypatch):
 
         assert target.scalar("SELECT sum(results) FROM daily WHERE outcome IN ('pass', 'fail')") == 180
         assert_days_agree_with_hours(target, monkeypatch)
+
+
+@pytest.mark.parametrize("hours", [5, 12, 48])
+def test_failures_add_up_to_periods_of_any_length(store, hours):
+    fill(store, random.Random(6))
+    failures, window = store.problems.ungrouped(100), Window(START + 0.7 * DAY, START + 5.2 * DAY)
+    with store.db.transaction():
+        store.problems.assign(Problem("rude", "helpful", "named", "Rude"), failures, None, START)
+
+    members = store.problems.members(window, {}, hours * 3600)
+
+    periods = Counter(
+        each.at // (hours * 3600) for each in failures if window.since <= each.at < window.until
+    )
+    assert periods.total() > 10
+    assert sorted((each.period, each.results, each.weight) for each in members) == [
+        (period, count, 4 * count) for period, count in sorted(periods.items())
+    ]

@@ -31,8 +31,8 @@ main()
 class Phoenix:
     """Its REST API. Tests share one server, so each should keep to a project of its own."""
 
-    def __init__(self, url, python):
-        self.url, self._python = url, python
+    def __init__(self, url, python, pid, folder):
+        self.url, self._python, self.pid, self.folder = url, python, pid, folder
 
     def get(self, path, **query):
         """The `data` of an answer. Empty for a project that has no spans yet."""
@@ -98,7 +98,7 @@ def running_phoenix():
         command = [python, "-c", _SERVE, "serve"]
         with subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as process:
             try:
-                server = Phoenix(f"http://127.0.0.1:{port}", python)
+                server = Phoenix(f"http://127.0.0.1:{port}", python, process.pid, Path(folder))
                 eventually(lambda: process.poll() is not None or server.is_up(), timeout=400)
                 assert process.poll() is None, Path(log.name).read_text()
                 yield server

@@ -39,6 +39,8 @@ CREATE INDEX results_to_sort ON results (evaluator, problem_edition, at) WHERE p
 
 CREATE INDEX results_by_problem ON results (problem, at) WHERE problem IS NOT NULL;
 
--- Holds all that the list of problems needs, so that it reads no row.
+-- Holds all that the list of problems needs, so that it reads no row. It is in order of half days, and within
+-- each of what is grouped by, so that it needs no sorting either.
 CREATE INDEX results_for_problems ON results
-  (at, problem, evaluator, version, probability, step, service, agent, dimensions) WHERE problem IS NOT NULL;
+  (round(at / 43200.0 - 0.4999999), problem, evaluator, version, step, at, probability, service, agent, dimensions)
+  WHERE problem IS NOT NULL;

@@ -1,7 +1,7 @@
 """The overview and inbox."""
 
 from secrets import token_hex
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
@@ -9,7 +9,7 @@ from agentlens_otel.reading.inbox import NONE, Inbox
 from agentlens_otel.reading.rates import Trend
 from agentlens_otel.web.actions import MARK_ACTIONS
 from agentlens_otel.web.chart import lay_out_chart
-from agentlens_otel.web.exchange import Page, PageRequest, Redirect, Site, read_run_field, url
+from agentlens_otel.web.exchange import Page, PageRequest, Redirect, Site, read_run_field, run_field, url
 from agentlens_otel.web.filters import Filters, misspelt_filters
 from agentlens_otel.web.pages.inbox_changes import cards
 
@@ -61,7 +61,7 @@ def show(site: Site, request: PageRequest) -> Page:
             "batch": batch,
             "just_handled": batch and reader.inbox.marked_together(batch),
             "this_view": url("/", filters.given, page=page > 1 and page),
-            "all_runs": [run.key for run in inbox.runs[:_MARKED_AT_ONCE]],
+            "all_runs": [quote(run_field(run.key), safe=":") for run in inbox.runs[:_MARKED_AT_ONCE]],
             "problems": reader.problems.list(
                 filters.window, where=filters.slice, evaluator=filters["evaluator"], examples=0
             ),
