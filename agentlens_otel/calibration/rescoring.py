@@ -23,6 +23,8 @@ from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Labels
 from agentlens_otel.store.rates import versions
 from agentlens_otel.store.results import Results, RunKey
+from agentlens_otel.store.tuning import mark_tuned_on
+from agentlens_otel.trust.agreement import FEWEST_LABELS
 
 
 def set_to_rescore(db: Database, judge: Judge, version: str | None) -> list[Member]:
@@ -47,6 +49,7 @@ def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Confi
     scored = [
         (member, result) for member, result in zip(members, results, strict=True) if result.passed is not None
     ]
+    _set_aside_fitted(db, judge, members)
     tuned = Labels(db).tuned_on(judge.name, judge.version)
     labels = {member.stored.key: member.labels for member in members if member.stored.key not in tuned}
     new = calibrate_verdicts(
@@ -71,15 +74,29 @@ def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Confi
         {version: each for version, each in old.items() if each},
         others,
         adoption_of(db, judge.name, members, before, after),
-        may_be_fitted=not tuned and any(_is_reworded(db, judge, version) for version in earlier),
+        may_be_fitted=not tuned and any(_is_reworded(db, judge, each) is not False for each in earlier),
         cost_per_1000={"old": _cost_per_1000(before.values()), "new": _new_cost(db, judge, members)},
     )
 
 
-def _is_reworded(db: Database, judge: Judge, version: str) -> bool:
-    """A version whose rubric is not known may have had any."""
+def _is_reworded(db: Database, judge: Judge, version: str) -> bool | None:
+    """None where that version's rubric is not known."""
     old, new = stored_rubric(db, judge.name, version), rubric_of(judge)
-    return old is None or (old.digest, old.guidelines) != (new.digest, new.guidelines)
+    return None if old is None else (old.digest, old.guidelines) != (new.digest, new.guidelines)
+
+
+def _set_aside_fitted(db: Database, judge: Judge, members: Sequence[Member]) -> None:
+    """A person who rewords a judge tunes it too, on the labels there were then that are not held out.
+
+    With too few held out to measure it by, all stay in, and the figures come with a warning.
+    """
+    sources = {label.version for each in members for label in each.labels}
+    reworded = {each for each in sources if _is_reworded(db, judge, each)}
+    seen = [each for each in members if all(label.version in reworded for label in each.labels)]
+    held_out = [each.key for each in seen if each.is_held_out]
+    if len(held_out) >= FEWEST_LABELS and not Labels(db).tuned_on(judge.name, judge.version):
+        training = [each.key for each in seen if not each.is_held_out]
+        mark_tuned_on(db, judge.name, judge.version, training, held_out)
 
 
 def _cost_per_1000(verdicts: Iterable[EvalResult]) -> float | None:

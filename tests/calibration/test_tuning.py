@@ -226,6 +226,21 @@ def test_a_rubric_edited_by_a_person_gets_the_same_test_and_each_try_raises_the_
     )
 
 
+def test_a_rubric_that_was_fitted_to_the_labels_is_measured_on_those_held_out(store, judge_server):
+    held_out, training = fill(store, judge_server, 20, 20, 4)
+    configure(judge_server, judge("Is correct, and none of these", "correct"))
+    judge_server.script = lambda prompt: verdict(
+        GOOD in prompt or (SLIP in prompt and re.search(r"Question \d+", prompt)[0] not in training)
+    )
+
+    figures = cli_json("calibrate", "--rescore", "--gate", exit_code=1)
+
+    assert (figures["n"], figures["adopt"]) == (len(held_out), False)
+    assert figures["kappa"] == figures["earlier"][0]["kappa"]
+    cli("review", "carry-over")
+    assert cli_json("calibrate")["n"] == len(held_out)
+
+
 @pytest.mark.parametrize(
     "entry",
     [
