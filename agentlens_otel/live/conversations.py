@@ -234,7 +234,7 @@ class ConversationTracker:
         self._scheduler.schedule_outside_rates(policy, each.stored, candidate, now, after)
 
     def _keep_turns(self, turns: Sequence[OpenTurn], reason: KeptFor, now: float) -> None:
-        for stored, checks in turns:
+        for stored, checks in sorted(turns, key=lambda turn: turn.stored.order):
             stored = replace(stored, kept=Kept(reason, check_failed=stored.kept.check_failed))
             if self._store.results.add_run(stored):
                 self._recorder.keep_checks(stored, checks, now)

@@ -26,6 +26,12 @@ class FoundRun:
     hits: list[Hit] = field(default_factory=list)
 
     @property
+    def is_conversation(self) -> bool:
+        """Whether what is notable about it is about its whole conversation."""
+        whole = [hit for hit in self.hits if hit.scope == "conversation"]
+        return len(whole) == len(self.hits) or any(hit.outcome in ("fail", "error") for hit in whole)
+
+    @property
     def severity(self) -> tuple[bool, int, float]:
         scores = [hit.score for hit in self.hits if hit.score is not None]
         failures = sum(hit.outcome == "fail" for hit in self.hits)
@@ -48,6 +54,8 @@ class InboxRow(NamedTuple):
     stored: StoredRun
     marks: set[Mark]
     feedback: Feedback | None
+    # The first request of its conversation, if it is listed for a result about the whole.
+    opening: str | None
 
 
 class InboxReader:
@@ -96,7 +104,13 @@ class InboxReader:
         """This reads each run's content, so ask only for the runs that will be shown."""
         results, marks, feedback = Results(self._db), Marks(self._db), Feedbacks(self._db)
         return [
-            InboxRow(run, stored, marks.of_run(run.key), next(iter(feedback.of_run(run.key)), None))
+            InboxRow(
+                run,
+                stored,
+                marks.of_run(run.key),
+                next(iter(feedback.of_run(run.key)), None),
+                results.opening(run.key) if run.is_conversation and stored.run.session_id else None,
+            )
             for run in runs
             if (stored := results.run(run.key))
         ]

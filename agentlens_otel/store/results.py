@@ -27,6 +27,8 @@ OPEN_TURN_COLUMNS = (
 )
 ONLY_A_SAMPLE = "Only a sample of the earlier turns was kept."
 _HISTORY_TURNS = 50
+# The first turn of a conversation is among the first few to arrive.
+_FIRST_ARRIVALS = 10
 _TURNS_ARRIVING_LATER = 200
 _OF_RESULT = "trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
 RESULT_COLUMNS = (
@@ -314,6 +316,17 @@ class Results:
             [conversation],
         )
         return list(map(run_from_row, rows))
+
+    def opening(self, key: RunKey) -> str | None:
+        """The first request of the kept conversation that this run is a turn of."""
+        rows = self._db.query(
+            f"SELECT {RUN_COLUMNS} FROM kept_turns mine CROSS JOIN kept_turns t CROSS JOIN runs u"
+            " WHERE mine.trace_id = ? AND mine.span_id = ? AND t.conversation = mine.conversation"
+            " AND u.trace_id = t.trace_id AND u.span_id = t.span_id ORDER BY u.at + 0, u.id LIMIT ?",
+            [*key, _FIRST_ARRIVALS],
+        )
+        turns = sorted(map(run_from_row, rows), key=lambda stored: stored.order)
+        return next(filter(None, (each.run.input for each in turns)), None)
 
     def turns_of(self, session_id: str, service: str, limit: int) -> list[StoredRun]:
         """The last turns with this conversation id that are kept or still open, in order."""

@@ -125,7 +125,7 @@ def test_a_forgotten_turn_leaves_no_copy_with_the_turns_that_stay(settings, judg
     judge_server.script = quote
     with Serve(settings | {"evaluators": [WHOLE, judge()]}) as serve:
         converse(serve, first := turn("a", 1, "zsecret", attributes={"user.id": "ann"}), turn("a", 2))
-        assert "ask2 of a" in eventually(lambda: serve.listed("q=zsecret")[1:] and serve.listed("q=zsecret"))
+        eventually(lambda: len(serve.listed("q=zsecret")) == 2)
 
         said = cli("forget", by, "ann" if by == "--user" else first[2].trace_id.hex(), "--no-compact")
 

@@ -42,7 +42,7 @@ def test_every_turn_shows_in_order_with_its_verdicts_beside_the_one_for_the_whol
     assert "Still open" in serve.read("/conversations/chat")
     say(serve, 3, "Never mind", "Sorry", error="crashed", idle=True)
 
-    page = serve.get(link(serve.get("/"), "Never mind"))
+    page = serve.get(link(serve.get("/"), "About order 12"))
 
     first, second, third = turns(page)
     assert re.search("About order 12.*get_order.*Yes.*1 passed no_error", first)
@@ -60,7 +60,7 @@ def test_only_the_last_verdict_counts_in_the_inbox_and_among_the_problems(serve)
     say(serve, 3, "Never mind", "Sorry", idle=True)
 
     assert "Given after turn 2. The conversation went on" in serve.read("/conversations/chat")
-    assert serve.listed() == ["Never mind"]
+    assert serve.listed() == ["About order 12"]
     assert "remembers_order · 1 conversation " in serve.read("/problems")
 
 
