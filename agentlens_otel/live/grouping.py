@@ -1,9 +1,12 @@
 """Putting stored failures under problems, as far as that needs no model."""
 
 from collections import defaultdict
+from contextlib import suppress
 
+from agentlens_otel.errors import StoreError
 from agentlens_otel.model import EvalResult
 from agentlens_otel.reporting.patterns import likeness, pattern_of
+from agentlens_otel.store.database import Database
 from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.problems import Failure, Problem, Problems, problem_id
 from agentlens_otel.store.store import Store
@@ -56,6 +59,17 @@ def group_failures(store: Store, now: float) -> bool:
                 )
             problems.assign(found or new[name], members, None, now)
     return len(failures) == _AT_ONCE
+
+
+def group_every_failure(db: Database, now: float) -> None:
+    """For a store that no pipeline has run on since its failures were stored, as after an upgrade.
+
+    Where the store cannot be written, they are shown as not yet sorted.
+    """
+    store = Store(db)
+    with suppress(StoreError):
+        while group_failures(store, now):
+            pass
 
 
 def _is_being_explained(store: Store, result: EvalResult) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -39,7 +39,9 @@ class ProblemInPeriod:
     # The second half of the period less the first.
     change: Interval | None
     tool: str | None
-    examples: Sequence[tuple[RunKey, str]]
+    examples: Sequence[tuple[RunKey, str]] = ()
+    # A later version has verdicts in the period, and none of them has this problem.
+    is_of_earlier_version: bool = False
 
     @property
     def trend(self) -> str | None:
@@ -67,6 +69,7 @@ class ProblemInPeriod:
         return {
             **{name: getattr(problem, name) for name in ("id", "name", "description", "evaluator")},
             "version": self.version.version,
+            "earlier_version": self.is_of_earlier_version,
             "scope": self.version.scope,
             "kind": problem.kind,
             "state": problem.state,
@@ -104,10 +107,15 @@ class ProblemReader:
         evaluator: str | None = None,
         states: Sequence[str] = ("open",),
         examples: int = _EXAMPLES,
+        examples_for: int | None = None,
     ) -> Sequence[ProblemInPeriod]:
-        """The commonest first. `where` gives the value that the service, agent or a dimension must have."""
+        """The commonest first. `where` gives the value that the service, agent or a dimension must have.
+
+        With `examples_for`, only so many of them have examples.
+        """
         rated, period_hours = self._rated_part(window)
         parts = self._problems.members(rated, where, period_hours * HOUR)
+        parts += self._problems.ungrouped_members(rated, where, period_hours * HOUR)
         earlier = Window(window.since, rated.since)
         unrated = (
             self._problems.members(earlier, where, _ONE_PERIOD)
@@ -125,15 +133,27 @@ class ProblemReader:
             {each.id: each for each in self._problems.all()},
         )
         by_key, found = {each[:2]: each for each in versions(self._db)}, []
+        recency = {each: _recency(each, totals.get(each, {})) for each in by_key.values()}
+        current = {each.evaluator: each for each in sorted(totals, key=recency.__getitem__)}
+        missing = _missing_failures(grouped, known, totals)
         for (name, of), members in grouped.items():
             problem = known.get(name) if name != UNSORTED else _unsorted(of)
             if problem and problem.state in states:
-                version = by_key[of, max(members, key=lambda each: each.latest).version]
-                waiting = grouped.get((UNSORTED, of), []) if problem.kind == "named" else []
+                version = max({by_key[of, each.version] for each in members}, key=recency.__getitem__)
+                may_join = name != UNSORTED and problem.kind in ("named", "other")
+                waiting = [
+                    *(grouped.get((UNSORTED, of), []) if may_join else []),
+                    *(missing[version] if problem.kind != "error" else []),
+                ]
                 own = _Share(problem, version, members, waiting, totals.get(version, {}))
-                shown = self._problems.examples(name, of, window, where, examples) if examples else []
-                found.append(own.in_period(_periods(rated, period_hours), shown))
-        return sorted(found, key=_commonest_first)
+                each = own.in_period(_periods(rated, period_hours))
+                found.append(replace(each, is_of_earlier_version=current.get(of, version) != version))
+        found.sort(key=_commonest_first)
+        for place, each in enumerate(found[: examples_for if examples else 0]):
+            name = UNSORTED if each.problem.id == UNSORTED_ID else each.problem.id
+            shown = self._problems.examples(name, each.problem.evaluator, window, where, examples)
+            found[place] = replace(each, examples=shown)
+        return found
 
     def _rated_part(self, window: Window) -> tuple[Window, int]:
         """The whole hours for which failures and totals are both complete, and the length of a stretch."""
@@ -177,13 +197,11 @@ class _Share:
         )
         self._totals = totals
 
-    def in_period(self, periods: range, examples: Sequence[tuple[RunKey, str]]) -> ProblemInPeriod:
+    def in_period(self, periods: range) -> ProblemInPeriod:
         count, steps = sum(each.results for each in self._members), Counter[str]()
         for each in self._members:
             steps[each.step or ""] += each.results
-        tool = next(
-            (name for name, times in steps.most_common(2) if name and 2 * times >= count - steps[""]), None
-        )
+        tool = next((name for name, times in steps.items() if name and 2 * times > count), None)
         half = len(periods) // 2
         before, after = self._rate("before", periods[:half]), self._rate("after", periods[half:])
         return ProblemInPeriod(
@@ -193,8 +211,7 @@ class _Share:
             self._rate("all", periods),
             [self._share(period, range(period, period + 1)) for period in periods],
             difference(before, after) if before and after else None,
-            tool,
-            examples,
+            tool if self._problem.kind != "other" else None,
         )
 
     def _total(self, group: int | str) -> float:
@@ -247,13 +264,43 @@ def _periods(window: Window, period_hours: int) -> range:
     return range(first // period_hours, (end - 1) // period_hours + 1) if first < end else range(0)
 
 
+def _recency(version: Version, totals: Mapping[int | str, Figures]) -> tuple[int, float, str]:
+    """The latest version has the latest runs or, as after `rejudge`, is the newest of those that have."""
+    last = max((period for period in totals if isinstance(period, int)), default=-1)
+    return last, version.first_seen, version.version
+
+
+def _missing_failures(
+    grouped: Mapping[tuple[str, str], Sequence[Members]],
+    known: Mapping[str, Problem],
+    totals: Mapping[Version, Mapping[int | str, Figures]],
+) -> defaultdict[Version, list[Members]]:
+    """Those that count in a pass rate and are no longer stored, as after `forget`."""
+    stored: defaultdict[tuple[str, str, int], list[Members]] = defaultdict(list)
+    for (name, _), members in grouped.items():
+        for each in members if name not in known or known[name].kind != "error" else ():
+            stored[each.evaluator, each.version, each.period].append(each)
+    missing: defaultdict[Version, list[Members]] = defaultdict(list)
+    for version, of_version in totals.items():
+        for period, figures in of_version.items():
+            if isinstance(period, int):
+                there = stored[version.evaluator, version.version, period]
+                weight = figures.failed.weight - sum(each.weight for each in there)
+                if (runs := figures.failed.runs - sum(each.counted for each in there)) > 0:
+                    missing[version].append(
+                        Members(UNSORTED, *version[:2], None, period, runs, max(0, weight), runs, 0)
+                    )
+    return missing
+
+
 def _unsorted(evaluator: str) -> Problem:
-    description = "Failures of this judge that no model has put under a problem yet."
+    description = "Failures that have not been put under a problem yet."
     return Problem(UNSORTED_ID, evaluator, "other", "Not yet sorted", description)
 
 
-def _commonest_first(each: ProblemInPeriod) -> tuple[float, int, str]:
-    return -(each.rate.estimate if each.rate else 0), -each.count, each.problem.name
+def _commonest_first(each: ProblemInPeriod) -> tuple[bool, float, int, str]:
+    share = each.rate.estimate if each.rate else 0
+    return each.is_of_earlier_version, -share, -each.count, each.problem.name
 
 
 def _moment(at: float | None) -> str | None:

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from agentlens_otel.config import Config
 from agentlens_otel.errors import StoreError
+from agentlens_otel.live.grouping import group_every_failure
 from agentlens_otel.reading import StoreReader
 from agentlens_otel.serving.access import Address, Token
 from agentlens_otel.serving.guard import Guard
@@ -43,6 +44,7 @@ def serving_pages(
     token = Token()
     token.require_beyond_loopback(http, allow_open=allow_open)
     with closing(connect(config.store, create=create)) as db:
+        group_every_failure(db, clock())
         site = Site(StoreReader(db), Actions(db), lambda: config)
 
         async def health(_: web.Request) -> web.Response:

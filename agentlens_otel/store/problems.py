@@ -74,6 +74,8 @@ class Members(NamedTuple):
     latest: float
 
 
+# How many may have failed one run before a list of examples comes out short.
+_VERSIONS_OF_A_RUN = 4
 _COLUMNS = ", ".join(["problem", *(each.name for each in fields(Problem)[1:])])
 _UPDATES = ", ".join(f"{each.name} = excluded.{each.name}" for each in fields(Problem)[1:])
 _FAILURE = "id, at, dimensions, step, " + RESULT_COLUMNS.replace(" prompt,", " substr(prompt, 1, 0),")
@@ -221,6 +223,22 @@ class Problems:
         )
         return [Members(*row)._replace(period=int(row[4])) for row in rows]
 
+    def ungrouped_members(
+        self, window: Window, where: Mapping[str, str], period_seconds: float
+    ) -> list[Members]:
+        """As `members`, of the fails that nothing has looked at yet. They too are not yet sorted."""
+        (in_window, bounds), (of_slice, values) = window.sql("at + 0"), slice_condition(where)
+        period = f"round(at / {float(period_seconds)} - 0.4999999)"
+        rows = self._db.query(
+            f"SELECT evaluator, version, {period}, count(*), coalesce(sum(1 / probability), 0),"
+            " count(probability), max(at) FROM results WHERE id IN"
+            " (SELECT id FROM results WHERE problem IS NULL AND outcome IN ('fail', 'error'))"
+            f" AND outcome || '' = 'fail' AND {in_window}{of_slice} AND {_COUNTS}"
+            f" GROUP BY {period}, evaluator, version",
+            [*bounds, *values],
+        )
+        return [Members(UNSORTED, row[0], row[1], None, int(row[2]), *row[3:]) for row in rows]
+
     def hours_with_results(self) -> tuple[int, int]:
         """The first and the last."""
         first, last = (self._db.scalar(f"SELECT {end}(hour) FROM hourly") or 0 for end in ("min", "max"))
@@ -229,15 +247,18 @@ class Problems:
     def examples(
         self, problem: str, evaluator: str, window: Window, where: Mapping[str, str], limit: int
     ) -> list[tuple[RunKey, str]]:
-        """The newest runs, each with its reason."""
+        """The newest runs, each with its reason. One that several versions failed is given once."""
         (in_window, bounds), (of_slice, values) = window.sql("at"), slice_condition(where)
         rows = self._db.query(
             "SELECT trace_id, span_id, substr(reason, 1, 400) FROM results WHERE problem = ?"
             f" AND evaluator || '' = ? AND {in_window}{of_slice} AND {_COUNTS}"
             " ORDER BY at DESC, id DESC LIMIT ?",
-            [problem, evaluator, *bounds, *values, limit],
+            [problem, evaluator, *bounds, *values, limit * _VERSIONS_OF_A_RUN],
         )
-        return [((trace_id, span_id), reason or "") for trace_id, span_id, reason in rows]
+        reasons: dict[RunKey, str] = {}
+        for trace_id, span_id, reason in rows:
+            reasons.setdefault((trace_id, span_id), reason or "")
+        return [*reasons.items()][:limit]
 
     def merge(self, source: Problem, target: Problem) -> None:
         if (
@@ -252,6 +273,9 @@ class Problems:
             target.first_seen, target.first_release = source.first_seen, source.first_release
         target.last_seen = max(filter(None, (source.last_seen, target.last_seen)), default=None)
         target.edition, source.merged_into = max(source.edition, target.edition), target.id
+        if source.kind != "named":
+            # Nothing shows it again, and `forget` could no longer tell whose words it holds.
+            source.name = ""
         self.put(source)
         self.put(target)
         self._db.execute("UPDATE problems SET merged_into = ? WHERE merged_into = ?", [target.id, source.id])

@@ -145,6 +145,7 @@ Problem:
   description: string
   evaluator: string
   version: string
+  earlier_version: boolean
   scope: run|conversation
   kind: pattern|error|named|other
   state: open|muted|resolved

@@ -219,3 +219,17 @@ def test_an_import_names_the_problems_of_history_by_itself(settings):
     assert {name: each["count"] for name, each in problems("--until", "2d").items()} == dict.fromkeys(
         KINDS.values(), 6
     )
+
+
+def test_forgotten_failures_leave_a_range_that_holds_the_share_and_no_merged_name():
+    with Serve({"evaluators": ["no_error"]}) as serve:
+        ann = {"attributes": {"user.id": "ann"}}
+        sort_out(serve, timeouts(5) + runs(45, GOOD, error="Ann Smith timed out", **ann) + runs(50, GOOD))
+        hers, theirs = cli_json("problems")
+        serve.post("/problems", {"id": hers["id"], "action": "merge", "into": theirs["id"]})
+        cli("forget", "--user", "ann", "--no-compact")
+
+        assert "Smith" not in str(serve.receiver.store.db.query("SELECT * FROM problems"))
+    [left] = cli_json("problems")
+    assert left["count"] == 5
+    assert holds(left["rate"], 0.5)

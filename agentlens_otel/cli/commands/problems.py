@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
@@ -30,12 +32,15 @@ def command(
     as_json: bool,
 ) -> None:
     """Show the kinds of failure, the commonest first."""
-    from agentlens_otel.reading import open_reader, window_between
+    from agentlens_otel.live.grouping import group_every_failure
+    from agentlens_otel.reading import StoreReader, window_between
     from agentlens_otel.reporting.display import rate_text
+    from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json, print_table, say
 
-    with open_reader(config.store) as reader:
-        found = reader.problems.list(
+    with closing(connect(config.store, create=False)) as db:
+        group_every_failure(db, time.time())
+        found = StoreReader(db).problems.list(
             window_between(since, until),
             where={"service": service} if service else {},
             evaluator=evaluator,
@@ -44,14 +49,14 @@ def command(
     if as_json:
         print_json([each.to_json() for each in found])
     elif not found:
-        say("No failures in this period.")
+        say("No failures in this period." if every_state else "No open problems in this period.")
     else:
         print_table(
             ["problem", "evaluator", "count", "share (95% range)", "trend", "since release", "usual step"],
             [
                 [
                     each.problem.name + ("" if each.problem.state == "open" else f" ({each.problem.state})"),
-                    each.problem.evaluator,
+                    each.problem.evaluator + (" (earlier version)" if each.is_of_earlier_version else ""),
                     f"{each.count:,}",
                     f"{rate_text(each.rate)} of {each.version.scope}s" if each.rate else "not known",
                     each.trend,

@@ -16,6 +16,7 @@ from agentlens_otel.web.pages.inbox_changes import cards
 # How many of the newest results are ranked at a time.
 RESULTS_AT_A_TIME = 2000
 ROWS = 40
+PROBLEMS = 6
 # The form names each run, and must stay within the size of a request.
 _MARKED_AT_ONCE = 5000
 
@@ -63,7 +64,11 @@ def show(site: Site, request: PageRequest) -> Page:
             "this_view": url("/", filters.given, page=page > 1 and page),
             "all_runs": [quote(run_field(run.key), safe=":") for run in inbox.runs[:_MARKED_AT_ONCE]],
             "problems": reader.problems.list(
-                filters.window, where=filters.slice, evaluator=filters["evaluator"], examples=0
+                filters.window,
+                where=filters.slice,
+                evaluator=filters["evaluator"],
+                examples=2,
+                examples_for=PROBLEMS,
             ),
             "problem": problem,
             "rows": reader.inbox.rows(inbox.runs[(page - 1) * ROWS : page * ROWS]),
@@ -73,6 +78,7 @@ def show(site: Site, request: PageRequest) -> Page:
             "in_dataset": reader.dataset.size(),
             "is_indexing": bool(filters["q"]) and reader.inbox.is_search_behind(),
             "NONE": NONE,
+            "PROBLEMS": PROBLEMS,
             "ROWS": ROWS,
             "RESULTS_AT_A_TIME": RESULTS_AT_A_TIME,
         },
