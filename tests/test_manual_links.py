@@ -27,7 +27,9 @@ def broken_links(page):
         if link.scheme or link.netloc:
             continue
         file = page.parent / unquote(link.path) if link.path else page
-        if not file.exists() or (link.fragment and file.suffix == ".md" and link.fragment not in anchors(file)):
+        if not file.exists() or (
+            link.fragment and file.suffix == ".md" and link.fragment not in anchors(file)
+        ):
             yield link.geturl()
 
 
