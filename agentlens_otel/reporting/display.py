@@ -34,8 +34,10 @@ def alarm_text(alarm: Alarm) -> str:
     if alarm.raised_at is None and alarm.evidence >= ALARM_EVIDENCE:
         return f"{subject}: past runs were below {alarm.floor:.1%}. It is raised if live runs go on that way."
     if alarm.raised_at is None:
-        evidence = f"evidence {alarm.evidence:.2f} of {ALARM_EVIDENCE:g}"
-        return f"{subject}: quiet (floor {alarm.floor:.1%}, {evidence})."
+        return (
+            f"{subject}: quiet. No clear sign that the pass rate is below {alarm.floor:.1%} "
+            f"(the evidence is {alarm.evidence:.2f}, and {ALARM_EVIDENCE:g} raises it)."
+        )
     when = f"{datetime.fromtimestamp(alarm.raised_at, UTC):%Y-%m-%d %H:%M} UTC"
     state = f"RAISED at {when}" if alarm.state == "raised" else f"retired. It was raised at {when}"
     since = f" Version {alarm.replaced_by} has taken over since." if alarm.replaced_by else ""

@@ -164,3 +164,12 @@ def test_a_mistyped_service_is_not_reported_as_quiet(store):
     feed(store, FLOOR, traffic(0.5, 200))
 
     assert "did you mean 'shop'" in cli("alarm", "ack", "--service", "shp", exit_code=2).stderr
+
+
+def test_a_quiet_alarm_says_what_that_means(store):
+    feed(store, FLOOR, traffic(1, 50))
+
+    said = " ".join(cli("alarm").stdout.split())
+
+    assert "No clear sign that the pass rate is below 90.0% (the evidence is 0." in said
+    assert "and 20 raises it)." in said
