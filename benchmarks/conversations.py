@@ -23,7 +23,7 @@ from tests.support.serve import ServeProcess
 from tests.support.traces import TraceBuilder, otlp_request
 
 TARGET_MB = 200
-TURNS = 7
+TURNS = 8
 RUNS_A_REQUEST = 170
 
 
@@ -71,10 +71,12 @@ def memory_with_open(count: int) -> None:
 def cost_when_off(runs: int) -> None:
     """Runs with and without a conversation id take turns, because the machine's speed drifts."""
     with ServeProcess(DEFAULT_CHECKS | {"assembly": SHORT_WAITS, "store": f"{uuid.uuid4()}.db"}) as serve:
-        turns = [
-            [served(serve, first_turns(runs, key)) / runs * 1e6 for key in ("basket.id", "session.id")]
-            for _ in range(1 + TURNS)
-        ][1:]
+        turns, keys = [], ("basket.id", "session.id")
+        served(serve, first_turns(runs, keys[0]))
+        for turn in range(TURNS):
+            # Neither always goes second, which may pay for work that the first left behind.
+            used = {key: served(serve, first_turns(runs, key)) for key in keys[:: -1 if turn % 2 else 1]}
+            turns.append([used[key] / runs * 1e6 for key in keys])
     with closing(connect(serve.config.store)) as db:
         rows = sum(db.scalar(f"SELECT count(*) FROM {table}") for table in ("conversations", "open_turns"))
     without, with_id = map(median, zip(*turns, strict=True))

@@ -11,6 +11,8 @@ from contextlib import chdir, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from agentlens_otel.store.connect import connect
+from agentlens_otel.store.spool import Spool
 from tests.support.serve import ServeProcess
 
 DEFAULT_CHECKS = {"sampling": {"per_minute": 10}}
@@ -53,7 +55,10 @@ def post_all(url: str, bodies: Iterable[bytes], headers: dict[str, str] | None =
 
 
 def wait_until_assembled(serve: ServeProcess) -> None:
-    """Asks seldom, because a scrape costs the receiver CPU too."""
+    """Asks the spool itself, because a scrape would cost the receiver CPU too."""
     time.sleep(serve.config.assembly.settle + 0.2)
-    while serve.metric("agentlens_traces_open"):
-        time.sleep(1)
+    with closing(connect(serve.config.spool or serve.config.store)) as db:
+        while Spool(db).open_traces():
+            time.sleep(0.5)
+    # What follows the last commit, such as counting its results, belongs to the cost.
+    time.sleep(0.5)

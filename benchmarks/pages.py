@@ -1,6 +1,6 @@
 """How long each page takes on a store of a million results, and what open pages cost ingest.
 
-    python benchmarks/pages.py [--results 1000000] [--repeats 7] [--keep FOLDER]
+    python -m benchmarks.pages [--results 1000000] [--repeats 7] [--keep FOLDER]
 
 The store holds 30 days of runs from five services, each with two judges' and two checks' results, of which
 8% fail, in twelve problems each; 1% have feedback, 2% are handled and 500 are labelled.
