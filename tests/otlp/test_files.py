@@ -96,6 +96,9 @@ SHAPES = {
     "Phoenix's download": lines(*PHOENIX_SPANS),
     "Phoenix's API": lines({"data": PHOENIX_SPANS, "next_cursor": None}),
     "Phoenix's table": PHOENIX_TABLE.encode(),
+    "Phoenix's table under a title, with old line ends": f"Spans\n\n{PHOENIX_TABLE}".replace(
+        "\n", "\r"
+    ).encode(),
     "Langfuse's download": lines({"trace": LANGFUSE_TRACE, "observations": OBSERVATIONS}, indent=2),
     "Langfuse's API": lines(LANGFUSE_TRACE | {"observations": OBSERVATIONS}),
     "one request": lines(WHOLE),
@@ -237,6 +240,9 @@ def test_bad_files_are_named(content, message):
         pytest.param(b"id,input,output\n", id="CSV"),
         pytest.param(
             lines({"input": json.dumps(WHOLE), "context": {"trace_id": "1"}}), id="a dataset about traces"
+        ),
+        pytest.param(
+            b"context.trace_id,context.span_id,input,output\n", id="a dataset made from Phoenix's table"
         ),
         pytest.param(lines({"name": "suite", "cases": []}), id="suite"),
         pytest.param(lines({"data": [{"input": "hi"}]}), id="data of another kind"),

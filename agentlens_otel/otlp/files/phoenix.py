@@ -1,24 +1,13 @@
 """Phoenix's span exports: from its API and pages, and the table that its client gives, as pandas saves it."""
 
-import ast
-import csv
-import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from itertools import chain
 from typing import Any
 
-from agentlens_otel.errors import InputError
 from agentlens_otel.model import Event, Span
 from agentlens_otel.otlp.files.phoenix_additions import KIND, as_sent
 from agentlens_otel.otlp.files.values import hex_id, nanoseconds
 
 _ATTRIBUTE = "attributes."
-_NUMBER_COLUMNS = ("attributes.llm.token_count.", "attributes.llm.cost.")
-# The header of a saved table, and the character that divides it.
-CSV_HEADER = re.compile(rb'(?![^\n]*\{)[^\n]*?context\.trace_id"?([,;\t])"?(?:attributes\.|context\.)')
-_LONGEST_CELL = 2**31 - 1
 # pandas counts in seconds, milli-, micro- or nanoseconds. Only one of them gives a time after 1973.
 _NANOSECONDS_FROM = 10**17
 
@@ -80,37 +69,6 @@ def table_span(row: Mapping[str, Any]) -> Span:
     }
     context = {name: row[f"context.{name}"] for name in ("trace_id", "span_id")}
     return api_span({**row, "context": context, "attributes": attributes})
-
-
-def csv_rows(lines: Iterable[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row with its line, as `table_span` takes it."""
-    lines = iter(lines)
-    header = next(lines)
-    found = CSV_HEADER.match(header.encode())
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    reader = csv.reader(chain([header], lines), delimiter=found[1].decode() if found else ",", strict=True)
-    try:
-        columns = [column.strip() for column in next(reader)]
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                if len(cells) < len(columns) or any(cells[len(columns) :]):
-                    raise csv.Error(f"{len(cells)} cells under {len(columns)} columns")
-                yield reader.line_num, {c: _cell(c, text) for c, text in zip(columns, cells, strict=False)}
-    except csv.Error as error:
-        raise InputError(f"{name}, line {reader.line_num}: broken CSV: {error}") from None
-
-
-def _cell(column: str, text: str) -> Any:
-    """Lists and mappings are in Python's notation. JSON that was an attribute's text stays text."""
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-        if column.startswith(_NUMBER_COLUMNS):
-            return float(text)
-        if text.startswith(("[", "{")) and not column.endswith(".value"):
-            value = ast.literal_eval(text)
-            # JSON can hold the same, which leaves out sets, bytes and the like.
-            if repr(value) == text and json.dumps(value):
-                return value
-    return text or None
 
 
 def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

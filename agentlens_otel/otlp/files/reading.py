@@ -15,7 +15,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.model import Event, Span
 from agentlens_otel.otlp.files.documents import read_documents
 from agentlens_otel.otlp.files.openings import opens_like_traces
-from agentlens_otel.otlp.files.phoenix import CSV_HEADER, csv_rows
+from agentlens_otel.otlp.files.phoenix_csv import CSV_HEADER, csv_rows
 from agentlens_otel.otlp.files.protobuf import REQUEST_TAG, frames, read_request
 from agentlens_otel.otlp.files.shapes import Item, read_items
 
@@ -140,8 +140,11 @@ def _read_frames(stream: Any, name: str) -> Iterator[list[Span | Event]]:
 
 def _read_text(stream: Any, name: str) -> Iterator[list[Span | Event]]:
     line = 0
-    read = csv_rows if CSV_HEADER.match(stream.peek(_HEAD_BYTES)) else read_documents
-    for line, document in read((raw.decode("utf-8-sig") for raw in stream), name):
+    if header := CSV_HEADER.match(stream.peek(_HEAD_BYTES)):
+        documents = csv_rows(stream, header, name)
+    else:
+        documents = read_documents((raw.decode("utf-8-sig") for raw in stream), name)
+    for line, document in documents:
         try:
             items: list[Item] = list(read_items(document))
         except InputError as error:
