@@ -20,7 +20,8 @@ from agentlens_otel.review.judges import applies_to_stored, attributes_caveat
 from agentlens_otel.store.audits import get_audit, latest_runs, latest_verdicts, put_audit
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Labels
-from agentlens_otel.store.results import Results, RunKey
+from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.turn_reader import TurnReader
 from agentlens_otel.trust import bias
 from agentlens_otel.trust.drawing import random_number
 from agentlens_otel.trust.intervals import Interval
@@ -97,7 +98,7 @@ class Auditor:
         ]
 
     def _subject(self, key: RunKey) -> Subject | None:
-        stored = Results(self._db).stored_subject(key, self._judge.scope)
+        stored = TurnReader(self._db).stored_subject(key, self._judge.scope)
         return (
             Subject(stored.run, Labels(self._db).case(key)) if stored and not stored.run.unjudgeable else None
         )
@@ -108,8 +109,8 @@ class Auditor:
         fails, passes = ([key for key, passed, _ in shuffled if passed == side] for side in (False, True))
         keys = list(filter(None, chain(*zip_longest(fails, passes))))
         if not keys:
-            results, latest = Results(self._db), latest_runs(self._db, _RECENT_RUNS)
-            recent = filter(None, (results.stored_subject(key, self._judge.scope) for key in latest))
+            turns, latest = TurnReader(self._db), latest_runs(self._db, _RECENT_RUNS)
+            recent = filter(None, (turns.stored_subject(key, self._judge.scope) for key in latest))
             keys = [stored.key for stored in recent if applies_to_stored(self._judge, stored)]
         subjects = list(islice(filter(None, map(self._subject, keys)), runs))
         if not subjects:

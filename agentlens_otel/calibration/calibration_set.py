@@ -25,7 +25,7 @@ from agentlens_otel.sheets import parse_number
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Label, Labels, LabelsByRun
 from agentlens_otel.store.rates import versions
-from agentlens_otel.store.results import Results
+from agentlens_otel.store.turn_reader import TurnReader
 from agentlens_otel.text import storable
 
 DATASET_LABELLER = "(dataset)"
@@ -39,7 +39,7 @@ def stored_set(
     scope: Scope | None = None,
 ) -> list[Member]:
     """With the verdicts of `version`. The default is every labelled run, whatever the criteria."""
-    labels, results = Labels(db), Results(db)
+    labels, turns = Labels(db), TurnReader(db)
     verdicts = labels.verdicts(evaluator).get(version, {})
     scope = scope or next((each.scope for each in versions(db) if each[:2] == (evaluator, version)), "run")
     if labelled is None:
@@ -47,7 +47,7 @@ def stored_set(
     return [
         Member(stored, labels.case(key), people, verdicts.get(key))
         for key, people in labelled.items()
-        if (stored := results.stored_subject(key, scope))
+        if (stored := turns.stored_subject(key, scope))
     ]
 
 
@@ -129,7 +129,7 @@ def load_set(
         for example, (outcome, grade, top), earlier, note in read:
             run = example.run
             key = run.trace_id or "", run.span_id or ""
-            stored = Results(db).stored_subject(key, judge.scope)
+            stored = TurnReader(db).stored_subject(key, judge.scope)
             if stored is None or _content(stored.run) != _content(run):
                 stored = keep_offline_run(db, config, run, example.case, now)
             label = Label(

@@ -16,8 +16,9 @@ from agentlens_otel.store.chances import Wanted
 from agentlens_otel.store.conversations import ConversationState, OpenTurn, thread_of
 from agentlens_otel.store.database import chunks
 from agentlens_otel.store.hourly import HourlySums
-from agentlens_otel.store.results import Kept, KeptFor, RunKey, StoredRun, as_conversation
+from agentlens_otel.store.results import Kept, KeptFor, RunKey, StoredRun
 from agentlens_otel.store.store import Store
+from agentlens_otel.store.turn_reader import as_conversation
 
 _AT_ONCE = 50
 _BYTES_AT_ONCE = 8 * 2**20
@@ -197,11 +198,16 @@ class ConversationTracker:
     def _read(self, policy: Policy, state: ConversationState) -> _Closing | None:
         """None if all its turns have been forgotten."""
         open_turns = self._store.conversations.open_turns(state.name)
-        kept = self._store.results.kept_turns(state.name) if state.was_closed else []
+        kept = self._store.turns.kept_turns(state.name) if state.was_closed else []
         turns = {each.key: each for each in (*kept, *(turn.stored for turn in open_turns))}
         if not turns:
             return None
-        is_partial = bool(state.is_partial) or len(turns) < state.turns
+        first = min(turns.values(), key=lambda each: each.order)
+        is_partial = (
+            bool(state.is_partial)
+            or len(turns) < state.turns
+            or (not first.run.history and self._store.conversations.missed_a_turn_of(first))
+        )
         stored = as_conversation([*turns.values()], partial=is_partial)
         checked = policy.evaluators.select_for_conversation(stored.run, check_failed=stored.kept.check_failed)
         return _Closing(state, open_turns, [*turns], stored, is_partial, checked)

@@ -52,7 +52,7 @@ class ExplanationJobs:
     async def work(self, policy: Policy, job: Job) -> float | None:
         """As `JobHandler.handle`."""
         judge, results = policy.evaluators.judges.get(job.evaluator), self._store.results
-        stored = results.stored_subject(job.key[:2], judge.scope) if judge else None
+        stored = self._store.turns.stored_subject(job.key[:2], judge.scope) if judge else None
         found = (
             each for each in results.of_run(job.key[:2]) if (each.evaluator, each.version) == job.key[2:]
         )

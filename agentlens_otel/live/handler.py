@@ -113,7 +113,7 @@ class JobRunner:
             return 0
         if job.kind == "explain":
             return await self._explain(policy, job)
-        stored = self._store.results.stored_subject((job.trace_id, job.span_id), judge.scope)
+        stored = self._store.turns.stored_subject((job.trace_id, job.span_id), judge.scope)
         if stored is None:
             self._finish(policy, job, None, None, start)
             return None

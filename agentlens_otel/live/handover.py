@@ -73,7 +73,7 @@ class Handover:
         store = self._store
         for job in jobs:
             stored = (
-                store.results.stored_subject((job.trace_id, job.span_id), judge.scope) if same_scope else None
+                store.turns.stored_subject((job.trace_id, job.span_id), judge.scope) if same_scope else None
             )
             applies = stored and applies_to_stored(judge, stored, judged_before=True)
             new = replace(job, version=judge.version, attempts=0)

@@ -108,11 +108,11 @@ class Rejudging:
     def _applies(self, key: RunKey, judged_before: bool = False) -> bool:
         if self._judge.when is None and not self._judge.runs_user_code:
             return True
-        stored = self._store.results.stored_subject(key, self._judge.scope)
+        stored = self._store.turns.stored_subject(key, self._judge.scope)
         return bool(stored and applies_to_stored(self._judge, stored, judged_before=judged_before))
 
     def cost(self) -> Cost:
-        runs = (self._store.results.subject(key, self._judge.scope) for key in self._keys)
+        runs = (self._store.turns.subject(key, self._judge.scope) for key in self._keys)
         return estimate(self._judge, (Subject(run) for run in runs if run))
 
     def queue(self, now: float) -> None:

@@ -10,6 +10,7 @@ from agentlens_otel.model import EvalResult
 from agentlens_otel.otlp.tracing import global_logger_provider, sdk_provider
 from agentlens_otel.processor.log_processor import JudgeLogProcessor
 from agentlens_otel.processor.processor import ConfigSource, JudgeSpanProcessor, read_config
+from agentlens_otel.store.turns import current_results
 from agentlens_otel.terminal import outcome_text, print_table, say
 from agentlens_otel.text import one_line
 
@@ -64,7 +65,7 @@ def _report(processor: JudgeSpanProcessor, results: list[EvalResult]) -> None:
         assert engine is not None
         stored = engine.store.results.run(key)
         request = one_line(stored.run.input or "(no request recorded)", 60) if stored else ""
-        for result in engine.store.results.of_run(key):
+        for result in current_results(engine.store.db, key):
             results.append(result)
             score = None if result.score is None else f"{result.score:.2f}"
             rows.append([request, result.evaluator, outcome_text(result.outcome), score, result.reason])

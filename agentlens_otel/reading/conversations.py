@@ -10,6 +10,7 @@ from agentlens_otel.redaction import pseudonym
 from agentlens_otel.store.conversations import Conversations
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.results import Results, RunKey, StoredRun
+from agentlens_otel.store.turn_reader import TurnReader
 from agentlens_otel.store.turns import conversation_of, kept_with, services_of, whole_ending_at
 
 MOST_TURNS = 500
@@ -90,7 +91,7 @@ class ConversationReader:
             session_id = pseudonym(session_id)
             services = services_of(db, session_id)
         service = next(iter(services), "") if service is None else service
-        found = Results(db).turns_of(session_id, service, MOST_TURNS + 1)
+        found = TurnReader(db).turns_of(session_id, service, MOST_TURNS + 1)
         if not found:
             return None
         shown = found[-MOST_TURNS:]

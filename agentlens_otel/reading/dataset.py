@@ -7,8 +7,9 @@ from agentlens_otel.model import Case, EvalResult
 from agentlens_otel.reading.results import StoredResult
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.marks import Marks
-from agentlens_otel.store.results import ONLY_A_SAMPLE, Results, RunKey
-from agentlens_otel.store.turns import kept_with, went_on_after
+from agentlens_otel.store.results import Results, RunKey
+from agentlens_otel.store.turn_reader import ONLY_A_SAMPLE, TurnReader
+from agentlens_otel.store.turns import current_results, kept_with
 
 
 class DatasetReader:
@@ -26,7 +27,7 @@ class DatasetReader:
     def marked(self, among: Container[RunKey] | None = None) -> list[Example]:
         """The runs that people have added to the dataset, with each conversation's turns in order."""
         keys = (key for key in self._marks.runs("dataset") if among is None or key in among)
-        return self._examples({key: self._current_results(key) for key in keys})
+        return self._examples({key: current_results(self._db, key) for key in keys})
 
     def of_results(self, results: Iterable[StoredResult]) -> list[Example]:
         """The runs of these results, and every turn of those that are about a conversation.
@@ -40,10 +41,6 @@ class DatasetReader:
                 by_run.setdefault(key, [])
         return self._examples(by_run)
 
-    def _current_results(self, key: RunKey) -> list[EvalResult]:
-        went_on = went_on_after(self._db, key)
-        return [each for each in self._results.of_run(key) if not (went_on and each.scope == "conversation")]
-
     def _examples(self, by_run: Mapping[RunKey, Sequence[EvalResult]]) -> list[Example]:
         examples = []
         for key, own in by_run.items():
@@ -52,7 +49,7 @@ class DatasetReader:
                 failed.sort(key=lambda each: each.evaluator)
                 tags = tuple(dict.fromkeys(each.evaluator for each in failed))
                 notes = [f"{each.evaluator}: {each.reason or 'failed'}" for each in failed]
-                history, is_sample = self._results.history(stored)
+                history, is_sample = TurnReader(self._db).history(stored)
                 note = "\n".join([*notes, ONLY_A_SAMPLE] if is_sample else notes)
                 case = Case("-".join(key), stored.run.input, tags=tags)
                 examples.append(Example(case, stored.run.replace(history=history), {"note": note}))

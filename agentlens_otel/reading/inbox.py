@@ -11,6 +11,7 @@ from agentlens_otel.store.inbox import Hit, ResultFilter, complaints, find
 from agentlens_otel.store.marks import Mark, Marks
 from agentlens_otel.store.results import Results, RunKey, StoredRun
 from agentlens_otel.store.search import SearchIndex
+from agentlens_otel.store.turn_reader import TurnReader
 from agentlens_otel.store.windows import Window
 from agentlens_otel.text import storable
 
@@ -109,7 +110,9 @@ class InboxReader:
                 stored,
                 marks.of_run(run.key),
                 next(iter(feedback.of_run(run.key)), None),
-                results.opening(run.key) if run.is_conversation and stored.run.session_id else None,
+                TurnReader(self._db).opening(run.key)
+                if run.is_conversation and stored.run.session_id
+                else None,
             )
             for run in runs
             if (stored := results.run(run.key))

@@ -16,8 +16,9 @@ from agentlens_otel.store.database import Database
 from agentlens_otel.store.draws import Draws
 from agentlens_otel.store.labels import Labels, LabelsByRun
 from agentlens_otel.store.rates import Version, rating_judges
-from agentlens_otel.store.results import Results, RunKey
+from agentlens_otel.store.results import RunKey
 from agentlens_otel.store.running_judges import live_versions
+from agentlens_otel.store.turn_reader import TurnReader
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +96,7 @@ class JudgeReader:
 
     def runs_of(self, listed: Sequence[Disagreement | Change], scope: Scope) -> dict[RunKey, Run]:
         keys = ((each.trace_id or "", each.span_id or "") for each in listed)
-        return {key: run for key in keys if (run := Results(self._db).subject(key, scope))}
+        return {key: run for key in keys if (run := TurnReader(self._db).subject(key, scope))}
 
     def top_grade(self, judge: Version, disagreements: Sequence[Disagreement]) -> int | None:
         """The top of the scale on which these can be graded, if the judge has one."""

@@ -16,6 +16,7 @@ from agentlens_otel.store.database import Database
 from agentlens_otel.store.draws import Draws
 from agentlens_otel.store.labels import Label, Labels, outcomes_up_to_last_label
 from agentlens_otel.store.results import Results, RunKey
+from agentlens_otel.store.turn_reader import TurnReader
 from agentlens_otel.store.windows import ALL_TIME, Window
 from agentlens_otel.text import storable
 from agentlens_otel.trust.drawing import Candidate, draw, is_common, queue_place
@@ -90,7 +91,7 @@ class ReviewQueue:
         return len(self.keys_waiting())
 
     def item(self, key: RunKey) -> Item | None:
-        run = self._results.subject(key, self.verdict(key).scope)
+        run = TurnReader(self._db).subject(key, self.verdict(key).scope)
         return Item(key, run, self._labels.case(key)) if run else None
 
     def waiting(self, limit: int, window: Window = ALL_TIME) -> list[Item]:

@@ -203,6 +203,18 @@ class Conversations:
     def of_trace(self, trace_id: str) -> list[ConversationState]:
         return self._select("name IN (SELECT conversation FROM open_turns WHERE trace_id = ?)", [trace_id])
 
+    def missed_a_turn_of(self, turn: StoredRun) -> bool:
+        """Whether a run of its conversation was stored while no evaluator followed conversations."""
+        untracked = "NOT EXISTS (SELECT 1 FROM {} t WHERE t.trace_id = u.trace_id AND t.span_id = u.span_id)"
+        return bool(turn.run.session_id) and bool(
+            self._db.query(
+                "SELECT 1 FROM runs u WHERE session_id = ? AND service = ?"
+                f" AND coalesce(kept_for, '') <> 'offline' AND {untracked.format('open_turns')}"
+                f" AND {untracked.format('kept_turns')} LIMIT 1",
+                [storable(turn.run.session_id or ""), turn.slice.service],
+            )
+        )
+
     def any_kept(self) -> bool:
         return bool(self._db.query("SELECT 1 FROM kept_conversations LIMIT 1"))
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from agentlens_otel.model import Conversation, EvalResult, Message, Run, Scope
-from agentlens_otel.model.conversation import exchanges
+from agentlens_otel.model import EvalResult, Run, Scope
 from agentlens_otel.store.chances import Chances, chances_text
 from agentlens_otel.store.database import Database, Row, chunks, marks
 from agentlens_otel.store.hourly import HourlySums
@@ -25,11 +24,6 @@ RUN_COLUMNS = (
 OPEN_TURN_COLUMNS = (
     "document, at, service, agent, dimensions, resource, attributes, NULL, NULL, NULL, check_failed, NULL"
 )
-ONLY_A_SAMPLE = "Only a sample of the earlier turns was kept."
-_HISTORY_TURNS = 50
-# The first turn of a conversation is among the first few to arrive.
-_FIRST_ARRIVALS = 10
-_TURNS_ARRIVING_LATER = 200
 _OF_RESULT = "trace_id = ? AND span_id = ? AND evaluator = ? AND version = ?"
 RESULT_COLUMNS = (
     "trace_id, span_id, evaluator, version, outcome, score, probability, cost_usd, model, case_id, reason,"
@@ -73,20 +67,6 @@ class StoredRun:
     def order(self) -> tuple[int, RunKey]:
         """Its place among the turns of a conversation, which goes by its own time."""
         return self.run.start_ns or 0, self.key
-
-
-def as_conversation(turns: Sequence[StoredRun], *, partial: bool) -> StoredRun:
-    """The last turn, with the whole conversation in place of its run."""
-    ordered = sorted(turns, key=lambda stored: stored.order)
-    last = ordered[-1]
-    attributes = {key: value for stored in ordered for key, value in (stored.attributes or {}).items()}
-    conversation = Conversation.of((stored.run for stored in ordered), partial=partial)
-    return replace(
-        last,
-        run=replace(conversation, attributes={**last.resource, **attributes}),
-        kept=last.kept._replace(check_failed=any(stored.kept.check_failed for stored in ordered)),
-        attributes=attributes,
-    )
 
 
 def run_from_row(row: Row) -> StoredRun:
@@ -287,91 +267,6 @@ class Results:
     def run(self, key: RunKey) -> StoredRun | None:
         rows = self._db.query(f"SELECT {RUN_COLUMNS} FROM runs WHERE trace_id = ? AND span_id = ?", key)
         return run_from_row(rows[0]) if rows else None
-
-    def subject(self, key: RunKey, scope: Scope) -> Run | None:
-        """What a judge of this scope is shown for the run with this key."""
-        stored = self.stored_subject(key, scope)
-        return stored.run if stored else None
-
-    def stored_subject(self, key: RunKey, scope: Scope) -> StoredRun | None:
-        stored = self.run(key)
-        if stored is None:
-            return None
-        return self._conversation_up_to(stored) if scope == "conversation" else self._with_history(stored)
-
-    def _conversation_up_to(self, last: StoredRun) -> StoredRun:
-        sql = (
-            "SELECT conversation, turns, is_partial FROM kept_conversations WHERE trace_id = ? AND "
-            "span_id = ?"
-        )
-        for name, count, is_partial in self._db.query(sql, last.key):
-            others = [each for each in self.kept_turns(name) if each.order < last.order]
-            return as_conversation([*others, last], partial=bool(is_partial) or len(others) + 1 < count)
-        return as_conversation([last], partial=False)
-
-    def kept_turns(self, conversation: str) -> list[StoredRun]:
-        rows = self._db.query(
-            f"SELECT {RUN_COLUMNS} FROM kept_turns t CROSS JOIN runs u"
-            " WHERE t.conversation = ? AND u.trace_id = t.trace_id AND u.span_id = t.span_id",
-            [conversation],
-        )
-        return list(map(run_from_row, rows))
-
-    def opening(self, key: RunKey) -> str | None:
-        """The first request of the kept conversation that this run is a turn of."""
-        rows = self._db.query(
-            f"SELECT {RUN_COLUMNS} FROM kept_turns mine CROSS JOIN kept_turns t CROSS JOIN runs u"
-            " WHERE mine.trace_id = ? AND mine.span_id = ? AND t.conversation = mine.conversation"
-            " AND u.trace_id = t.trace_id AND u.span_id = t.span_id ORDER BY u.at + 0, u.id LIMIT ?",
-            [*key, _FIRST_ARRIVALS],
-        )
-        turns = sorted(map(run_from_row, rows), key=lambda stored: stored.order)
-        return next(filter(None, (each.run.input for each in turns)), None)
-
-    def turns_of(self, session_id: str, service: str, limit: int) -> list[StoredRun]:
-        """The last turns with this conversation id that are kept or still open, in order."""
-        return self._turns(session_id, service, "ORDER BY at + 0 DESC LIMIT ?", [limit])[-limit:]
-
-    def _turns(self, session_id: str, service: str, clauses: str, values: Sequence[Any]) -> list[StoredRun]:
-        found: dict[RunKey, StoredRun] = {}
-        for table, columns in (("open_turns", OPEN_TURN_COLUMNS), ("runs", RUN_COLUMNS)):
-            sql = f"SELECT {columns} FROM {table} WHERE session_id = ? AND service = ? {clauses}"
-            rows = self._db.query(sql, [storable(session_id), service, *values])
-            found |= {stored.key: stored for stored in map(run_from_row, rows)}
-        return sorted(found.values(), key=lambda stored: stored.order)
-
-    def history(self, stored: StoredRun) -> tuple[Sequence[Message], bool]:
-        """The earlier turns in its spans, or else those that we keep, and whether these are only a sample."""
-        run = stored.run
-        if run.history or not run.session_id or stored.kept.reason == "offline":
-            return run.history, False
-        # Turns are stored in order of arrival, so some that came with it or after it may be earlier.
-        near = [
-            turn
-            for side, limit in (("<", _HISTORY_TURNS), (">=", _TURNS_ARRIVING_LATER))
-            for turn in self._turns(
-                run.session_id,
-                stored.slice.service,
-                f"AND at + 0 {side} ? ORDER BY abs(at - ?) LIMIT ?",
-                [stored.at, stored.at, limit],
-            )
-        ]
-        earlier = sorted((each for each in near if each.order < stored.order), key=lambda each: each.order)
-        is_tracked = " UNION ALL ".join(
-            f"SELECT 1 FROM {table} WHERE trace_id = ? AND span_id = ?"
-            for table in ("open_turns", "kept_turns")
-        )
-        is_sample = (
-            bool(earlier)
-            and any(not each.kept.was_certain for each in near)
-            and not self._db.query(is_tracked, stored.key * 2)
-        )
-        return exchanges(each.run for each in earlier[-_HISTORY_TURNS:]), is_sample
-
-    def _with_history(self, stored: StoredRun) -> StoredRun:
-        history, is_sample = self.history(stored)
-        history = [Message("note", ONLY_A_SAMPLE), *history] if is_sample else history
-        return replace(stored, run=stored.run.replace(history=history))
 
     def of_run(self, key: RunKey) -> list[EvalResult]:
         return self._select("WHERE trace_id = ? AND span_id = ? ORDER BY id", key)

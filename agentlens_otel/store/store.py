@@ -12,6 +12,7 @@ from agentlens_otel.store.ledger import Ledger
 from agentlens_otel.store.outbox import Outbox
 from agentlens_otel.store.problems import Problems
 from agentlens_otel.store.results import Results
+from agentlens_otel.store.turn_reader import TurnReader
 
 
 def _queue(db: Database, clock: Callable[[], float]) -> JobQueue:
@@ -31,6 +32,7 @@ class Store:
         self.db = db
         self.route = route
         self.results = Results(db)
+        self.turns = TurnReader(db)
         self.conversations = Conversations(db)
         self.problems = Problems(db)
         self.cache = JudgeCache(db, clock=clock)

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from agentlens_otel.model import EvalResult
 from agentlens_otel.store.database import Database
-from agentlens_otel.store.results import RunKey
+from agentlens_otel.store.results import Results, RunKey
 from agentlens_otel.text import storable
 
 
@@ -61,3 +62,9 @@ def went_on_after(db: Database, key: RunKey) -> bool:
     """Whether results about the conversation up to this turn are superseded."""
     whole = whole_ending_at(db, key)
     return bool(whole and whole.is_superseded)
+
+
+def current_results(db: Database, key: RunKey) -> list[EvalResult]:
+    """A run's results, less those that are superseded."""
+    went_on = went_on_after(db, key)
+    return [each for each in Results(db).of_run(key) if not (went_on and each.scope == "conversation")]

@@ -5,11 +5,14 @@ import re
 from pathlib import Path
 
 import pytest
+from opentelemetry import trace
 
+from agentlens_otel import evaluator, watch
 from agentlens_otel.offline.api import evaluate
 from tests.support.judged_store import cli, cli_json, verdict
 from tests.support.live import BAD, GOOD, asked, judge, turn, write_config
 from tests.support.pages import ServeWithPages as Serve
+from tests.support.traces import AGENT, chat
 from tests.support.waiting import eventually
 
 WHOLE = judge("Ends well", "whole", scope="conversation")
@@ -96,7 +99,7 @@ def test_a_verdict_that_no_longer_counts_is_no_failure_and_hides_no_complaint(se
 
 
 def test_an_early_turn_of_a_long_conversation_keeps_its_earlier_turns(settings, judge_server, monkeypatch):
-    monkeypatch.setattr("agentlens_otel.store.results._HISTORY_TURNS", 2)
+    monkeypatch.setattr("agentlens_otel.store.turn_reader._HISTORY_TURNS", 2)
     with Serve(settings | {"evaluators": [judge()]}) as serve:
         for number in range(1, 6):
             converse(serve, turn("a", number))
@@ -134,3 +137,35 @@ def test_a_forgotten_turn_leaves_no_copy_with_the_turns_that_stay(settings, judg
         assert serve.listed("q=zsecret") == []
         assert re.search("Partial.*fail whole.*reason was erased", serve.read("/conversations/a"))
     assert "`--conversation` erases them too" in said.stderr
+
+
+def test_one_that_began_before_its_evaluator_was_added_is_partial():
+    seen = {}
+
+    @evaluator(scope="conversation", register=False, version="1")
+    def whole(conversation):
+        seen[conversation.session_id] = conversation.partial
+        return True
+
+    with Serve({"evaluators": ["no_error"]}) as serve:
+        converse(serve, turn("began", 1, error="crashed"))
+    with Serve({"evaluators": ["no_error", whole]}, serve.clock) as serve:
+        converse(serve, turn("began", 2), turn("new", 1, error="crashed"), turn("new", 2))
+
+    assert seen == {"began": True, "new": False}
+
+
+@pytest.mark.usefixtures("own_tracer_provider")
+def test_watch_gives_only_the_last_verdict_on_a_conversation_that_was_flushed_half_way():
+    @evaluator(scope="conversation", register=False, version="1")
+    def ends_well(conversation):
+        return conversation.output == GOOD
+
+    with watch(ends_well) as results:
+        tracer = trace.get_tracer("shop")
+        for answer in (BAD, GOOD):
+            with tracer.start_as_current_span("invoke_agent", attributes=AGENT | {"session.id": "a"}):
+                tracer.start_span("chat", attributes=chat("Help", answer)).end()
+            trace.get_tracer_provider().force_flush(60_000)
+
+    assert [each.outcome for each in results] == ["pass"]
