@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from agentlens_otel.background import Pause
 from agentlens_otel.config import Config
 from agentlens_otel.emit.metrics import Metrics
-from agentlens_otel.reading.problems import ProblemInPeriod, ProblemReader
+from agentlens_otel.reading.problem_shares import ProblemInPeriod
+from agentlens_otel.reading.problems import ProblemReader
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.ledger import DAY
 from agentlens_otel.store.windows import Window

@@ -228,7 +228,7 @@ class Problems:
     ) -> list[Members]:
         """As `members`, of the fails that nothing has looked at yet. They too are not yet sorted."""
         (in_window, bounds), (of_slice, values) = window.sql("at + 0"), slice_condition(where)
-        period = f"round(at / {float(period_seconds)} - 0.4999999)"
+        period = _period("at", period_seconds)
         rows = self._db.query(
             f"SELECT evaluator, version, {period}, count(*), coalesce(sum(1 / probability), 0),"
             " count(probability), max(at) FROM results WHERE id IN"
