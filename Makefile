@@ -29,5 +29,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(INSTALL) '.[test,lint,mcp,postgres]'
+	$(INSTALL) '.[test,lint,postgres]'
 	@touch $@ .venv/installed

@@ -136,6 +136,7 @@ Report:
       replaced_by: string?
   (by):
     dimension: string
+    (notes): [string]
     values:
       - {<<: *figures, value: "string?", difference: "Difference?"}
 

@@ -115,7 +115,7 @@ def hold_to_its_document(server, subjects):
         url = path.removeprefix("/api/v1/").format(
             **{key: quote(each, safe="") for key, each in subjects.items()}
         )
-        asked = [(200, {}), (400, {"nonsense": 1})]
+        asked = [(200, {}), (400, {"nonsense": 1})] + [(200, {"by": "tool"})] * (url == "report")
         for each in (each for each in item["get"]["parameters"] if each["in"] == "query"):
             values = each["schema"].get("enum") or [EXAMPLES[each["name"]]]
             sides = {"from": "1", "to": "2"} if url == "changes" else {}
