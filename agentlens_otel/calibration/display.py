@@ -71,7 +71,7 @@ def show_calibration(title: str, calibrated: Calibrated, runs: Mapping[tuple[str
             for name in agreement.figures
         ],
     )
-    say("In brackets is the range that the figure very likely lies in.", "dim")
+    say("In brackets is the 95% interval, which the figure very likely lies in.", "dim")
     for name in agreement.figures:
         say(f"{FIGURE_NAMES[name]}: {FIGURE_MEANINGS[name]}", "dim")
     if "confusion" in agreement.details:

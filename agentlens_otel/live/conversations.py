@@ -12,7 +12,7 @@ from agentlens_otel.live.policy import Policy
 from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.scheduling import Gaps, Scheduler
 from agentlens_otel.sampling.choices import Candidate, Choice
-from agentlens_otel.store.chances import Wanted
+from agentlens_otel.store.chances import TargetProbabilities
 from agentlens_otel.store.conversations import ConversationState, OpenTurn, thread_of
 from agentlens_otel.store.database import chunks
 from agentlens_otel.store.hourly import HourlySums
@@ -61,7 +61,7 @@ class ConversationTracker:
         # Those that this process has lately added to, for a flush.
         self._own: OrderedDict[str, None] = OrderedDict()
 
-    def add_turn(self, one: Decided, wanted: Wanted, now: float, after: AfterCommit) -> None:
+    def add_turn(self, one: Decided, wanted: TargetProbabilities, now: float, after: AfterCommit) -> None:
         """Call inside the transaction that commits the run."""
         stored = one.stored(Kept(check_failed=one.checked.check_failed), now)
         name = self._store.conversations.add_turn(

@@ -8,7 +8,7 @@ from agentlens_otel.config import Config
 from agentlens_otel.emit.metrics import Metrics
 from agentlens_otel.live.problem_gauges import ProblemGauges
 from agentlens_otel.reporting.alarms import current_alarms
-from agentlens_otel.reporting.rates import Figures
+from agentlens_otel.reporting.figures import Figures
 from agentlens_otel.reporting.report import build_report
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.draws import Draws

@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.reporting.changes import compare
+from agentlens_otel.reporting.figures import Figures
 from agentlens_otel.reporting.findings import Changes
 from agentlens_otel.reporting.kept_runs import Selection
-from agentlens_otel.reporting.rates import Figures, natural, value_of
+from agentlens_otel.reporting.rates import value_of
+from agentlens_otel.reporting.side_by_side import natural
 from agentlens_otel.reporting.sides import (
     Sides,
     SumsByVersion,

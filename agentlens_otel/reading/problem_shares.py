@@ -1,4 +1,4 @@
-"""One problem's share of its evaluator's runs, with its range and its trend."""
+"""One problem's share of its evaluator's runs, with its interval and its trend."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from agentlens_otel.reporting.rates import Figures, interval_json
+from agentlens_otel.reporting.figures import Figures, interval_json
 from agentlens_otel.store.problems import UNSORTED, Members, Problem
 from agentlens_otel.store.rates import Version
 from agentlens_otel.store.results import RunKey

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from agentlens_otel.reading.problem_shares import ProblemInPeriod, Share, missing_failures
-from agentlens_otel.reporting.rates import Figures, read_figures, value_of
+from agentlens_otel.reporting.figures import Figures
+from agentlens_otel.reporting.rates import read_figures, value_of
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.problems import HALF_DAY, UNSORTED, UNSORTED_ID, Members, Problem, Problems
 from agentlens_otel.store.rates import Version, versions

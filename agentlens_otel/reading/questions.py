@@ -104,7 +104,7 @@ QUESTIONS = {
         subject="session_id",
     ),
     "report": Question(
-        "The pass rate of each evaluator version with its 95% range, corrected for sampling and judge error.",
+        "Each evaluator version's pass rate with its 95% interval, corrected for sampling and judge error.",
         {
             **_TIME,
             **_WHOSE,

@@ -8,7 +8,8 @@ from functools import cache
 from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
 from agentlens_otel.reporting.alarms import Alarm, current_alarms
-from agentlens_otel.reporting.rates import Figures, Point, read_figures, value_of
+from agentlens_otel.reporting.figures import Figures
+from agentlens_otel.reporting.rates import Point, read_figures, value_of
 from agentlens_otel.reporting.report import VersionReport, build_report
 from agentlens_otel.store.categories import classifiers
 from agentlens_otel.store.database import Database

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from agentlens_otel.model import OUTCOMES
+from agentlens_otel.reporting.figures import Figures
 from agentlens_otel.reporting.kept_runs import KeptRuns, Selection, agrees_with_counts, can_group
-from agentlens_otel.reporting.rates import Figures, Side
 from agentlens_otel.reporting.report import VersionReport
+from agentlens_otel.reporting.side_by_side import Side
 from agentlens_otel.store.categories import CATEGORY
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.rates import Sums, Version
@@ -106,7 +107,7 @@ def _sides(
 
 
 def _set_size(figures: Figures, size: float) -> None:
-    """Make the rate's range that of so many independent runs, which allows for conversations too."""
+    """Make the rate's interval that of so many independent runs, which allows for conversations too."""
     passed, failed = figures.passed, figures.failed
     factor = (passed.weight + failed.weight) ** 2 / size / (passed.weight_squared + failed.weight_squared)
     passed.weight_squared *= factor

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from agentlens_otel.reporting.figures import Figures
 from agentlens_otel.reporting.findings import Compared, Finding, State, percent
 from agentlens_otel.reporting.kept_runs import KeptRuns, can_group
-from agentlens_otel.reporting.rates import Figures
 from agentlens_otel.reporting.sides import Sides, figures_of, problem_shifts, read_verdicts, shared_version
 from agentlens_otel.store.categories import classifiers
 from agentlens_otel.store.database import Database

@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 
 from agentlens_otel.model.categories import FURTHER_CATEGORIES, MOST_CATEGORIES
 from agentlens_otel.reporting.alarms import REFERENCE_VERDICTS, Alarm
-from agentlens_otel.reporting.rates import Figures, Side
+from agentlens_otel.reporting.figures import Figures
 from agentlens_otel.reporting.report import VersionReport
+from agentlens_otel.reporting.side_by_side import Side
 from agentlens_otel.terminal import print_table, say
 from agentlens_otel.trust.alarm import ALARM_EVIDENCE
 from agentlens_otel.trust.intervals import Interval
@@ -114,7 +115,7 @@ def _show_categories(report: VersionReport) -> None:
         say(f"  {FURTHER_CATEGORIES} stands for all categories after the first {MOST_CATEGORIES}.", "dim")
     say()
     print_table(
-        ["category", f"{version.scope}s", "share (95% range)"],
+        ["category", f"{version.scope}s", "share (95% interval)"],
         [
             [name, f"{figures.categories[name].runs:,}", rate_text(share)]
             for name, share in figures.category_shares.items()
@@ -126,7 +127,7 @@ def _show_categories(report: VersionReport) -> None:
         for name, share in side.figures.category_shares.items()
     ]:
         say()
-        print_table([report.by or "", "category", f"{version.scope}s", "share (95% range)"], rows)
+        print_table([report.by or "", "category", f"{version.scope}s", "share (95% interval)"], rows)
 
 
 def _cells(figures: Figures) -> list[str]:

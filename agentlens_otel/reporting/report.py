@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from agentlens_otel.reporting.alarms import Alarm, current_alarms
-from agentlens_otel.reporting.rates import Figures, Side, interval_json, read_figures, side_by_side, value_of
+from agentlens_otel.reporting.figures import Figures, interval_json
+from agentlens_otel.reporting.rates import read_figures, value_of
+from agentlens_otel.reporting.side_by_side import Side, side_by_side
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.rates import Version, tallies
 from agentlens_otel.store.slices import Slice

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from agentlens_otel.reporting.figures import Figures
 from agentlens_otel.reporting.kept_runs import (
     KeptRuns,
     Selection,
@@ -14,7 +15,7 @@ from agentlens_otel.reporting.kept_runs import (
     members,
     parts_of_slice,
 )
-from agentlens_otel.reporting.rates import Figures, value_of
+from agentlens_otel.reporting.rates import value_of
 from agentlens_otel.store import rates as stored
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.problems import Problem

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from agentlens_otel.model import Run
-from agentlens_otel.store.chances import Chances, Wanted
+from agentlens_otel.store.chances import Chances, TargetProbabilities
 
 Decision = Literal["sampled", "unsampled", "no_content", "no_answer", "over_budget", "shed"]
 DECISIONS: tuple[Decision, ...] = ("sampled", "unsampled", "no_content", "no_answer", "over_budget", "shed")
@@ -27,7 +27,7 @@ class Candidate:
     # The rest is for a conversation: the name that gives its random number, its turns' highest
     # probabilities, and the chance that it had in each sample before it resumed, which it keeps.
     name: str | None = None
-    wanted: Wanted | None = None
+    wanted: TargetProbabilities | None = None
     earlier_chances: Mapping[str, float] = field(default_factory=dict)
 
 
@@ -49,7 +49,7 @@ class Choice(NamedTuple):
     """What the sampler made of a run. Samples use its one number, so the smaller lie inside the larger."""
 
     number: float
-    wanted: Wanted
+    wanted: TargetProbabilities
     samples: Mapping[str, Chance]
     # The factor by which a filling queue lowered the probabilities.
     queue_share: float = 1.0

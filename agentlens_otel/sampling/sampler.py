@@ -11,7 +11,7 @@ from agentlens_otel.sampling.budget import Budget
 from agentlens_otel.sampling.choices import SHARED, Candidate, Chance, Choice, Decision
 from agentlens_otel.sampling.queue_room import QueueRoom
 from agentlens_otel.sampling.randomness import uniform
-from agentlens_otel.store.chances import Wanted
+from agentlens_otel.store.chances import TargetProbabilities
 from agentlens_otel.store.ledger import Ledger
 
 
@@ -77,7 +77,7 @@ class Sampler:
         is_dry = before == available and not any(shares.values())
         return Batch(choices, idle if is_dry else 0.0)
 
-    def _wanted(self, candidates: Sequence[Candidate], now: float) -> list[Wanted]:
+    def _wanted(self, candidates: Sequence[Candidate], now: float) -> list[TargetProbabilities]:
         """By the first rule that matches, else the fixed rate, else the pace of its service and agent."""
         fixed = [self._fixed(candidate) for candidate in candidates]
         streams = [(candidate.run.service, candidate.run.agent) for candidate in candidates]
@@ -88,24 +88,24 @@ class Sampler:
             for stream, count in arrivals.items()
         }
         return [
-            each or Wanted(self._floored(min(1.0, paced[stream])), takes_rate=True)
+            each or TargetProbabilities(self._floored(min(1.0, paced[stream])), takes_rate=True)
             for stream, each in zip(streams, fixed, strict=True)
         ]
 
-    def _fixed(self, candidate: Candidate) -> Wanted | None:
+    def _fixed(self, candidate: Candidate) -> TargetProbabilities | None:
         if candidate.wanted is not None:
             return candidate.wanted
         for rule in self._settings.rules:
             if rule.when.matches(candidate.run, check_failed=candidate.check_failed):
-                return Wanted(self._floored(rule.rate), self._floored(rule.rate))
+                return TargetProbabilities(self._floored(rule.rate), self._floored(rule.rate))
         rate = self._settings.rate
-        return None if rate is None else Wanted(self._floored(rate), takes_rate=True)
+        return None if rate is None else TargetProbabilities(self._floored(rate), takes_rate=True)
 
     def _floored(self, probability: float) -> float:
         """A rate of zero is an exclusion, which `min_rate` does not undo."""
         return probability and max(probability, self._settings.min_rate)
 
-    def _wishes(self, candidate: Candidate, wanted: Wanted) -> dict[str, _Wish]:
+    def _wishes(self, candidate: Candidate, wanted: TargetProbabilities) -> dict[str, _Wish]:
         """The shared sample is taken even if it has no judge, for one that is added later."""
         own = {
             name: _Wish([name], wanted.at_rate(self._floored(self.rates[name])))
@@ -117,7 +117,7 @@ class Sampler:
     def _choose(
         self,
         candidate: Candidate,
-        wanted: Wanted,
+        wanted: TargetProbabilities,
         wishes: Mapping[str, _Wish],
         shares: Mapping[str, float],
         queue_share: float,

@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple, Self
 
 
-class Wanted(NamedTuple):
+class TargetProbabilities(NamedTuple):
     """The probabilities that a run is meant to have, before the queue and the budget lower them."""
 
     # For the judges without a `rate` of their own.
@@ -17,8 +17,8 @@ class Wanted(NamedTuple):
     def at_rate(self, rate: float) -> float:
         return max(self.by_rule, rate * self.takes_rate)
 
-    def highest(self, other: "Wanted") -> "Wanted":
-        return Wanted(
+    def highest(self, other: "TargetProbabilities") -> "TargetProbabilities":
+        return TargetProbabilities(
             max(self.shared, other.shared),
             max(self.by_rule, other.by_rule),
             self.takes_rate or other.takes_rate,

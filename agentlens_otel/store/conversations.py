@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, field, fields, replace
 from typing import Literal, NamedTuple
 
 from agentlens_otel.model import EvalResult, Run
-from agentlens_otel.store.chances import Chances, Wanted, chances_text
+from agentlens_otel.store.chances import Chances, TargetProbabilities, chances_text
 from agentlens_otel.store.database import Database, Row, marks
 from agentlens_otel.store.results import OPEN_TURN_COLUMNS, RunKey, StoredRun, run_from_row
 from agentlens_otel.text import storable
@@ -28,7 +28,7 @@ class ConversationState:
     bytes: int = 0
     is_partial: int = 0
     has_complaint: int = 0
-    wanted: Wanted = Wanted()  # noqa: RUF009 - a tuple, so safe to share
+    wanted: TargetProbabilities = TargetProbabilities()  # noqa: RUF009 - a tuple, so safe to share
     probabilities: Mapping[str, float] = field(default_factory=dict)
 
     @property
@@ -39,7 +39,9 @@ class ConversationState:
 
 def _state(row: Row) -> ConversationState:
     wanted, probabilities = map(json.loads, row[-2:])
-    return replace(ConversationState(*row[:-2]), wanted=Wanted(*wanted), probabilities=probabilities)
+    return replace(
+        ConversationState(*row[:-2]), wanted=TargetProbabilities(*wanted), probabilities=probabilities
+    )
 
 
 class OpenTurn(NamedTuple):
@@ -80,7 +82,7 @@ class Conversations:
         self,
         stored: StoredRun,
         checks: Sequence[EvalResult],
-        wanted: Wanted,
+        wanted: TargetProbabilities,
         *,
         max_turns: int,
         has_gaps: bool,

@@ -5,7 +5,7 @@
 
 Error: {error: string}
 
-# An estimate with its 95% range.
+# An estimate with its 95% interval.
 Interval: {estimate: number, low: number, high: number}
 
 Result: &result

@@ -230,7 +230,7 @@ def test_the_digest_comes_once_a_day_at_its_hour(hook):
 
     first, second = hook.texts
     assert "06:00 UTC: 10 runs and 1 new or returning problem, with no alarms raised now." in first
-    assert "no_error 90.0% (95% range" in first
+    assert "no_error 90.0% (95% interval" in first
     assert "no runs" in second
 
 

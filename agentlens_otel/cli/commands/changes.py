@@ -80,7 +80,7 @@ def _show(changes: Changes) -> None:
         if each.shift
     ]:
         say()
-        print_table(["pass rate of", "before", "after", "change (95% range)"], rows)
+        print_table(["pass rate of", "before", "after", "change (95% interval)"], rows)
     if changes.notes:
         say()
     for note in changes.notes:

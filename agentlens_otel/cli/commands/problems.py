@@ -52,7 +52,7 @@ def command(
         say("No failures in this period." if every_state else "No open problems in this period.")
     else:
         print_table(
-            ["problem", "evaluator", "count", "share (95% range)", "trend", "since release", "usual step"],
+            ["problem", "evaluator", "count", "share (95% interval)", "trend", "since release", "usual step"],
             [
                 [
                     each.problem.name + ("" if each.problem.state == "open" else f" ({each.problem.state})"),

@@ -54,7 +54,7 @@ def event_key(*identity: object) -> str:
 
 
 def rate_text(rate: Interval) -> str:
-    return f"{rate.estimate:.1%} (95% range {rate.low:.1%} to {rate.high:.1%})"
+    return f"{rate.estimate:.1%} (95% interval {rate.low:.1%} to {rate.high:.1%})"
 
 
 def _time(at: float) -> str:
