@@ -89,6 +89,8 @@ def test_a_released_store_keeps_its_rates_and_jobs_and_can_be_rejudged(
             figures["judge_rate"],
         )
     assert len(cli_json("results")) == 10 * 2 + 30 + 2
+    [crashes] = cli_json("problems", "--evaluator", "no_error")
+    assert (crashes["name"], crashes["count"]) == ("the run failed: crashed", 13)
 
     with Serve(settings) as serve:
         serve.finish()
