@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rich import box
@@ -13,6 +14,8 @@ from rich.text import Text
 from agentlens_otel.text import printable
 
 _OUTCOME_STYLES = {"pass": "green", "fail": "bold red", "error": "yellow", "skipped": "dim"}
+_INTERRUPTED = 130
+CACHED = "Verdicts so far are cached; the same command carries on from them."
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -33,6 +36,16 @@ def outcome_text(outcome: str) -> Text:
 
 def say(message: Any = "", style: str = "") -> None:
     console().print(plain(message, style), soft_wrap=True)
+
+
+@contextmanager
+def on_interrupt(how_to_go_on: str) -> Iterator[None]:
+    """On Ctrl-C, say what becomes of the work so far, and exit as a shell expects."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"Interrupted. {how_to_go_on}", file=sys.stderr)
+        raise SystemExit(_INTERRUPTED) from None
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:

@@ -14,6 +14,7 @@ from agentlens_otel.errors import InputError
 from agentlens_otel.moments import read_moment
 
 if TYPE_CHECKING:
+    from agentlens_otel.config import Config
     from agentlens_otel.live.pipeline import Pipeline
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
@@ -46,6 +47,15 @@ class AgeOrDate(click.ParamType):  # type: ignore[type-arg, unused-ignore]
             return read_moment(value, time.time())
         except InputError as error:
             self.fail(str(error), param, ctx)
+
+
+def no_results(config: Config, *, filtered: bool) -> str:
+    """A newcomer asks straight after sending a run, which is still waiting for the rest of its spans."""
+    return (
+        f"{'No results match' if filtered else 'No results yet'}. `serve` checks a run about "
+        f"{config.assembly.settle:g} seconds after its last span arrives. "
+        "If one that you sent does not show, the page /status says why."
+    )
 
 
 def follow_config(pipeline: Pipeline) -> None:

@@ -120,7 +120,7 @@ class Batch:
         if any(self.scorer.set_of(trial.evaluators).judges_conversations for trial in trials):
             await self.each(judge_whole, range(len(conversations)))
         ordered = [cases[place] for place in range(len(trials))]
-        return Evaluation(ordered, [*self.planner.notes, *_notes(trials, ordered)])
+        return Evaluation(ordered, [*self.planner.notes(trials), *_notes(trials, ordered)])
 
     async def each(
         self, work: Callable[[T], Awaitable[R]], items: Sequence[T], extra_workers: int = 0

@@ -7,17 +7,15 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
-import click
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from agentlens_otel.offline.display import Block, print_blocks
-from agentlens_otel.terminal import console, print_json
+from agentlens_otel.terminal import CACHED, console, on_interrupt, print_json
 
 if TYPE_CHECKING:
     from agentlens_otel.offline.batch import Batch
 
 T = TypeVar("T")
-_INTERRUPTED = 130
 
 
 @contextmanager
@@ -50,14 +48,8 @@ def progress_bar(title: str = "") -> Iterator[Callable[[int, int], None]]:
 
 
 def run_with_progress(batch: "Batch", work: Coroutine[Any, Any, T]) -> T:
-    try:
-        with progress_bar() as batch.progress:
-            return asyncio.run(work)
-    except KeyboardInterrupt:
-        click.echo(
-            "Interrupted. Verdicts so far are cached; the same command carries on from them.", err=True
-        )
-        raise SystemExit(_INTERRUPTED) from None
+    with on_interrupt(CACHED), progress_bar() as batch.progress:
+        return asyncio.run(work)
 
 
 def show(stdout: TextIO, document: Any, blocks: Iterator[Block], *, as_json: bool) -> None:

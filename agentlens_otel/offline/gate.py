@@ -209,8 +209,9 @@ def undecided_notes(changes: Mapping[str, EvaluatorChange]) -> list[str]:
     """A drop that the gate lets through only because the set is small must not go unnoticed."""
     return [
         f"{name} fell from {change.baseline:.2f} to {change.candidate:.2f} ({len(change.worse)} now failing, "
-        f"{len(change.better)} now passing), but {change.cases} {UNITS[change.scope]} are too few "
-        f"to tell that from chance."
+        f"{len(change.better)} now passing), but "
+        + ("one is" if change.cases == 1 else f"{change.cases} {UNITS[change.scope]} are")
+        + " too few to tell that from chance."
         for name, change in changes.items()
         if change.gate == "inconclusive" and (change.delta or 0) < -EPSILON
     ]

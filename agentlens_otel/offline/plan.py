@@ -65,7 +65,7 @@ class Planner:
     ) -> None:
         self._config, self._bind, self._progress = config, bind, progress
         self._specs = [specs] if isinstance(specs, str | Mapping | Evaluator) else specs
-        self.notes: list[str] = []
+        self._notes: list[str] = []
         self._searched: list[str] = []
         # An installed command, unlike `python -m`, does not look for modules in the current folder.
         self._search(Path.cwd())
@@ -82,11 +82,17 @@ class Planner:
     @cached_property
     def _configured(self) -> list[Evaluator]:
         if self._specs is None:
-            if self._config.evaluators is None and not self._config.judge.resolve_model():
-                self.notes.append("only the default checks ran; set judge.model to turn the judges on.")
             return self._bind(build_evaluators(self._config, None))
         import_modules(self._config.imports)
         return self._bind([build_evaluator(spec) for spec in self._specs])
+
+    def notes(self, trials: Sequence[PlannedCase]) -> list[str]:
+        """It goes by the trials that ran, since a comparison gives a baseline the candidate's evaluators."""
+        config = self._config
+        is_default = self._specs is None and config.evaluators is None and not config.judge.resolve_model()
+        if is_default and any(trial.evaluators is self._configured for trial in trials):
+            return [*self._notes, "only the default checks ran; set judge.model to turn the judges on."]
+        return self._notes
 
     def plan(self, source: Source, options: AgentOptions) -> list[PlannedCase]:
         items = [source] if isinstance(source, str | os.PathLike | Example | Run | Case | Mapping) else source
@@ -116,7 +122,7 @@ class Planner:
     def _dataset(self, path: Path, required: Sequence[str]) -> list[Example]:
         examples = read_dataset(path, required=required)
         if unused := sorted({str(key) for example in examples for key in example.extra} - {"note", "human"}):
-            self.notes.append(f"{path}: no evaluator reads the column {', '.join(unused[:10])}.")
+            self._notes.append(f"{path}: no evaluator reads the column {', '.join(unused[:10])}.")
         return examples
 
     def _traced(self, paths: Sequence[str]) -> list[Example]:

@@ -182,6 +182,15 @@ def test_an_outage_stops_it_and_it_resumes_from_the_cache(halves, judge_server):
     assert len(judge_server.requests) < 31 - 1
 
 
+def test_an_interrupt_says_how_to_go_on(halves, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("agentlens_otel.calibration.tuning.Tuner.run", interrupt)
+
+    assert "cached; the same command carries on" in cli("tune", exit_code=130).stderr
+
+
 def test_where_nothing_helps_the_judge_and_its_labels_stay_as_they_are(halves, judge_server):
     judge_server.script = model(IDLE)
 

@@ -259,3 +259,16 @@ def test_a_request_that_names_a_case_is_redacted():
     flipped = cli_json("compare", *sides)["evaluators"]["contains"]["worse"]
 
     assert [flip["case"] for flip in flipped] == ["I am [email 1]"]
+
+
+def test_only_the_default_checks_is_said_only_where_they_ran(own_tracer_provider):
+    Path("wrong_agent.py").write_text("def answer(request): return 'WRONG'")
+    cases = [{"id": "c0", "input": "question 0", "evaluators": [CHECK]}]
+    Path("suite.yaml").write_text(json.dumps({"name": "s", "agent": "wrong_agent:answer", "cases": cases}))
+    baseline = dataset("a.jsonl", rows(["right"]))
+
+    [by_defaults] = [n for n in cli_json("compare", baseline, baseline)["notes"] if "default" in n]
+    [by_suite] = cli_json("compare", baseline, "suite.yaml")["notes"]
+
+    assert by_defaults.startswith("only the default checks ran")
+    assert by_suite.endswith("but one is too few to tell that from chance.")

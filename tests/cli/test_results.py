@@ -1,5 +1,6 @@
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +57,17 @@ def test_only_the_table_is_cut_short():
 
     assert (table.count("tone"), "--limit shows more" in table, "\x1b" in table) == (20, True, False)
     assert len(cli_json("results")) == 21
+
+
+@pytest.mark.parametrize("command", ["results", "report"])
+def test_with_nothing_to_show_it_says_when_a_run_is_due_and_where_to_look(command):
+    store(1, "tone", False)
+    Path("agentlens.yaml").write_text("assembly: {settle: 7}")
+
+    said = " ".join(cli(command, "--service", "another").stdout.split())
+
+    assert said.startswith("No results match. `serve` checks a run about 7 seconds after")
+    assert "/status" in said
 
 
 def test_the_default_store_may_be_yet_to_come_but_a_named_one_must_exist():

@@ -119,11 +119,13 @@ def test_the_demo_with_a_judge(openai, judge_server):
     judge_server.script = lambda prompt: rejection if "best sellers" in prompt else approve(prompt)
 
     output = run(
-        *CLI, "demo", "--exit", "--judge", "openai:scripted", **openai | {"AGENTLENS_JUDGE_MODEL": ""}
+        *CLI, "demo", "--exit", "--judge", "openai:gpt-6-luna", **openai | {"AGENTLENS_JUDGE_MODEL": ""}
     )
 
     assert "4 of 15 runs failed" in output
     assert "Dodges the question." in output
+    # The server answers under a dated name, about which litellm would print this after the call.
+    assert "Provider List" not in output
     assert list(Path().iterdir()) == []
 
 

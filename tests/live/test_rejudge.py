@@ -134,9 +134,11 @@ def test_an_interrupted_rejudge_is_finished_by_serve_outside_the_budget(settings
         serve.settle()
     settings |= {"evaluators": [judge()], "sampling": {"budget_usd_per_day": 0}}
     write_config(settings)
-    with subprocess.Popen([*CLI, "rejudge"], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen([*CLI, "rejudge"], stderr=subprocess.PIPE, text=True) as process:
         eventually(lambda: judge_server.requests)
         process.send_signal(signal.SIGINT)
+        said = process.stderr.read()
+    assert (process.returncode, "stay queued. The same command goes on" in said) == (130, True), said
     assert report("helpful")["waiting"] == 10
     held.set()
 

@@ -31,7 +31,7 @@ def command(
     from agentlens_otel.calibration.display import agree_to_spend, show_audit
     from agentlens_otel.review.judges import configured_judge
     from agentlens_otel.store.connect import connect
-    from agentlens_otel.terminal import print_json
+    from agentlens_otel.terminal import CACHED, on_interrupt, print_json
 
     with closing(connect(config.store, create=False)) as db:
         judge = configured_judge(config, db, evaluator)
@@ -39,7 +39,8 @@ def command(
         what = f"Auditing {judge.name} takes at most"
         if not agree_to_spend(what, auditor.most_cost(), dry_run=dry_run, ask=not yes, as_json=as_json):
             return
-        audit = auditor.run(time.time())
+        with on_interrupt(CACHED):
+            audit = auditor.run(time.time())
     if as_json:
         print_json(audit.to_json())
     else:

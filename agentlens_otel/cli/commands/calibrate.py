@@ -85,6 +85,7 @@ def _from_store(
     from agentlens_otel.calibration.asking import estimate
     from agentlens_otel.reading import StoreReader
     from agentlens_otel.review.judges import configured_judge, recorded_judges
+    from agentlens_otel.terminal import CACHED, on_interrupt
 
     if not (rescore or dataset):
         if config.evaluators:
@@ -98,7 +99,8 @@ def _from_store(
     )
     cost = estimate(judge, [member.subject for member in members])
     click.echo(f"Scoring {len(members):,} labelled {judge.scope}s takes {cost}.", err=True)
-    return rescoring.rescore(db, judge, members, config, now)
+    with on_interrupt(CACHED):
+        return rescoring.rescore(db, judge, members, config, now)
 
 
 def _save(db: Database, calibrated: Calibrated, path: str) -> None:

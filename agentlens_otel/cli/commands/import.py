@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from agentlens_otel.live.importing.importer import Import
     from agentlens_otel.live.rejudge import Rejudged
 
-_INTERRUPTED = 130
 _LEFT_OUT = {
     "too_old": "too old for retention.days ({days:g}); raise it to import them",
     "counted": "counted already, by `serve` or an earlier import",
@@ -63,7 +62,7 @@ def command(
     from agentlens_otel.store.connect import connect
     from agentlens_otel.store.retention import Retention
     from agentlens_otel.store.store import Store
-    from agentlens_otel.terminal import print_json
+    from agentlens_otel.terminal import on_interrupt, print_json
 
     if rate is not None and not 0 <= rate <= 1:
         raise InputError(f"--rate is a share from 0 to 1, such as 0.1 for one run in ten, not {rate:g}")
@@ -78,12 +77,8 @@ def command(
             click.echo(line, err=as_json)
         if not agree_to_spend("Importing takes", work.cost(), dry_run=dry_run, ask=not yes, as_json=as_json):
             return
-        try:
-            with progress_bar("Importing") as progress:
-                judged = work.run(build_senders(config.export, signals=["traces", "logs"]), progress)
-        except KeyboardInterrupt:
-            click.echo("Interrupted. The same command goes on from here.", err=True)
-            raise SystemExit(_INTERRUPTED) from None
+        with on_interrupt("The same command goes on from here."), progress_bar("Importing") as progress:
+            judged = work.run(build_senders(config.export, signals=["traces", "logs"]), progress)
         if Retention(db).content_bytes() > config.retention.max_mb * 2**20:
             click.echo(
                 f"The store is now over retention.max_mb ({config.retention.max_mb:g}). Unless you raise it, "

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from agentlens_otel.config import Config
     from agentlens_otel.live.rejudge import Rejudged
 
+_STAYS_QUEUED = (
+    "The verdicts so far are stored, and the other runs stay queued. The same command goes on from here. "
+    "A `serve` or `worker` on this store will also judge them, outside the daily budget."
+)
+
 
 @click.command("rejudge")
 @click.option("--evaluator", metavar="NAME", help="Default: every judge in the configuration.")
@@ -44,7 +49,7 @@ def command(
     from agentlens_otel.store.connect import connect
     from agentlens_otel.store.store import Store
     from agentlens_otel.store.windows import window_between
-    from agentlens_otel.terminal import console, print_json
+    from agentlens_otel.terminal import console, on_interrupt, print_json
 
     with closing(connect(config.store, create=False)) as db:
         store, judges = Store(db), configured_judges(config, db, evaluator)
@@ -58,6 +63,7 @@ def command(
         outside_budget = config.model_copy(update={"sampling": SamplingSettings()})
         pipeline = Pipeline(outside_budget, store, senders, evaluators=judges, kinds=["rejudge"])
         with (
+            on_interrupt(_STAYS_QUEUED),
             console(stderr=True).status("Judging") as status,
             closing(see_through(work, pipeline, time.time())) as progress,
         ):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentlens_otel.cli.options import AgeOrDate, json_option, with_config
+from agentlens_otel.cli.options import AgeOrDate, json_option, no_results, with_config
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
@@ -49,4 +49,4 @@ def command(
     elif reports:
         show_report(reports)
     else:
-        say("No results match." if since or until or service or evaluator else "No results yet.")
+        say(no_results(config, filtered=bool(since or until or service or evaluator)))

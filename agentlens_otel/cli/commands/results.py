@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentlens_otel.cli.options import AgeOrDate, json_option, with_config
+from agentlens_otel.cli.options import AgeOrDate, json_option, no_results, with_config
 
 if TYPE_CHECKING:
     from agentlens_otel.config import Config
@@ -65,7 +65,9 @@ def command(
 
     if config.store == DEFAULT_STORE and not Path(DEFAULT_STORE).exists() and not dataset:
         click.echo(
-            f"There is no store at {DEFAULT_STORE} yet. Name another with --db or --config.", err=as_json
+            f"There is no store at {DEFAULT_STORE} yet. Run this in the folder where `serve` or your agent "
+            "runs, or name the store with --db or --config.",
+            err=as_json,
         )
         if as_json:
             print_json([])
@@ -90,9 +92,10 @@ def command(
                 _print_json_list(results)
         elif as_json:
             _print_json_list(reader.results.each(wanted, limit=limit))
+        elif newest := list(reader.results.each(wanted, limit=limit or _TABLE_ROWS + 1)):
+            _show(reader, newest, limit or _TABLE_ROWS)
         else:
-            newest = reader.results.each(wanted, limit=limit or _TABLE_ROWS + 1)
-            _show(reader, list(newest), limit or _TABLE_ROWS)
+            click.echo(no_results(config, filtered=any([failed, evaluator, version, service, since, until])))
 
 
 def _for_dataset(
@@ -148,9 +151,6 @@ def _show(reader: StoreReader, results: Sequence[StoredResult], rows: int) -> No
     from agentlens_otel.terminal import outcome_text, print_table, say
     from agentlens_otel.text import one_line
 
-    if not results:
-        say("No results.")
-        return
     print_table(
         ["time (UTC)", "trace", "request", "evaluator", "outcome", "reason"],
         [

@@ -42,7 +42,7 @@ def command(
     from agentlens_otel.datasets import write_text
     from agentlens_otel.reading import StoreReader
     from agentlens_otel.store.connect import connect
-    from agentlens_otel.terminal import print_json
+    from agentlens_otel.terminal import CACHED, on_interrupt, print_json
 
     path = Path(out).expanduser()
     _refuse_other_files(path)
@@ -52,7 +52,8 @@ def command(
         what = f"Tuning {tuner.judge.name} on {labels:,} labels takes at most"
         if not agree_to_spend(what, tuner.most_cost(), dry_run=dry_run, ask=not yes, as_json=as_json):
             return
-        tuning = tuner.run(time.time())
+        with on_interrupt(CACHED):
+            tuning = tuner.run(time.time())
         runs = StoreReader(db).judges.runs_of(tuning.adoption.changes[:CHANGES_SHOWN], "run")
     write_text(path, tuning.entry_text)
     if as_json:

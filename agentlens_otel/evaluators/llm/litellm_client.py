@@ -48,7 +48,10 @@ def _import() -> Any:
     added = {name: value for name, value in _IMPORT_ENVIRONMENT.items() if name not in os.environ}
     os.environ.update(added)
     try:
-        litellm = import_module("litellm")
+        litellm: Any = import_module("litellm")
+        # Its bookkeeping goes on after a call has returned, and prints a banner for a model name that it
+        # does not list, which would spoil --json. Nobody else has a choice here yet for us to put back.
+        litellm.suppress_debug_info = True
         # This list is loaded at first use, so use it now. Older releases have none.
         with suppress(ImportError, AttributeError):
             import_module("litellm.anthropic_beta_headers_manager")._load_beta_headers_config()
