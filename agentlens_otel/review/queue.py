@@ -11,6 +11,7 @@ from typing import Literal
 from agentlens_otel.errors import InputError, StoreError
 from agentlens_otel.evaluators.scale import Scale, scale_of
 from agentlens_otel.model import Case, EvalResult, Run
+from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.label_text import read_label
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.draws import Draws
@@ -143,11 +144,13 @@ class ReviewQueue:
         labeller: str = "",
         by_hand: bool = False,
         note: str | None = None,
+        redactor: Redactor | None = None,
     ) -> Literal["new", "changed", "unchanged"]:
         """Record pass, fail or a grade. The rate counts it if the run was drawn and not picked `by_hand`."""
         if note and len(note) > LONGEST_NOTE:
             raise InputError(f"the note has {len(note):,} characters; shorten it to {LONGEST_NOTE:,}")
         outcome, grade, top = read_label(text, self.scale(key))
+        note = redactor.text(note) if note and redactor else note
         whose = *key, self.evaluator, self.version, storable(labeller)
         label = Label(*whose, outcome, grade, top, "hand", note and storable(note))
         if not by_hand and self._draws.holds(key):

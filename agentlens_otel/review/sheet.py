@@ -10,6 +10,7 @@ from pathlib import Path
 
 from agentlens_otel.errors import InputError
 from agentlens_otel.model import Conversation, Run, ToolCall
+from agentlens_otel.redaction import Redactor
 from agentlens_otel.review.judges import choose
 from agentlens_otel.review.label_text import ParsedLabel, read_label
 from agentlens_otel.review.queue import Item, ReviewQueue
@@ -86,7 +87,7 @@ def _fitted(text: str) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
 
-def refuse_to_lose_labels(db: Database, path: str | os.PathLike[str]) -> None:
+def refuse_to_lose_labels(db: Database, path: str | os.PathLike[str], redactor: Redactor) -> None:
     """An export overwrites only a label sheet, and only if the store has every label in it."""
     if not Path(path).is_file() or not Path(path).stat().st_size:
         return
@@ -102,8 +103,10 @@ def refuse_to_lose_labels(db: Database, path: str | os.PathLike[str]) -> None:
             return False
         # Under anyone's name, as `--labeller` leaves no mark on the sheet.
         labels = Labels(db).of_run(key, queue.evaluator, queue.version)
+        note = _note_of(row)
         return any(
-            said == (each.outcome, each.grade, each.scale) and _note_of(row) in (None, each.note)
+            said == (each.outcome, each.grade, each.scale)
+            and (note is None or each.note in (note, redactor.text(note)))
             for each in labels
         )
 
@@ -135,6 +138,7 @@ def import_sheet(
     db: Database,
     path: str | os.PathLike[str],
     now: float,
+    redactor: Redactor,
     *,
     evaluator: str | None = None,
     labeller: str = "",
@@ -158,7 +162,9 @@ def import_sheet(
                     f"line {line} gives this run another label; name two people in a labeller column"
                 )
             try:
-                counts[queue.label(key, text, now, labeller=person, note=_note_of(row))] += 1
+                counts[
+                    queue.label(key, text, now, labeller=person, note=_note_of(row), redactor=redactor)
+                ] += 1
             except InputError as error:
                 raise row.problem(str(error)) from None
             counts["hand_picked"] += not Draws(db, name, version).holds(key)

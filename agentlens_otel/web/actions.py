@@ -76,13 +76,14 @@ class Actions:
         *,
         by_hand: bool,
         note: str | None,
+        redactor: Redactor,
     ) -> None:
         queue = self._queue(judge)
         if queue.verdict(key).passed is None:
             raise InputError(
                 f"{judge.evaluator} gave no verdict on this run, so a label would calibrate nothing"
             )
-        queue.label(key, text, now, labeller=labeller, by_hand=by_hand, note=note)
+        queue.label(key, text, now, labeller=labeller, by_hand=by_hand, note=note, redactor=redactor)
 
     def open_next(
         self, judge: Version, labeller: str, window: Window, now: float, wanted: RunKey

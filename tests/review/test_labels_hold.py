@@ -190,6 +190,26 @@ def test_a_sheets_notes_are_kept_and_shown_and_not_overwritten(ui):
     assert "not imported" in cli("review", "export", exit_code=2).stderr
 
 
+def test_notes_are_redacted_however_they_come_in(judge_server):
+    redact, note = {"redact": {"presets": ["email"]}}, "Wrong, says bo@example.com"
+    write_config(redact | {"judge": judge_server.settings, "evaluators": [judge(name="polite")]})
+    with Ui(redact) as ui:
+        ui.store.fill(2, 0)
+        cli("review", "export")
+        first, _ = read_rows()
+        cli("review", "import", write_rows([first | {"human": "fail", "note": note}]))
+        # The sheet's note is stored, though not word for word.
+        cli("review", "export")
+        run = shown_run(ui.get("/review?labeller=Al"))
+        ui.post("/review/label", JUDGE | {"run": run, "label": "pass", "labeller": "Al", "note": note})
+        write_rows([{"id": "a", "input": "Hi", "output": "Hello", "human": "pass", "note": note}], "set.csv")
+        cli("calibrate", "--dataset", "set.csv")
+
+        notes = [text for (text,) in ui.store.db.query("SELECT note FROM labels")]
+
+    assert [(text.startswith("Wrong, says"), "bo@" in text) for text in notes] == [(True, False)] * 3
+
+
 def test_undo_goes_back_many_steps_and_the_time_filter_narrows_the_queue(ui):
     ui.store.fill(3, 0)
     ui.store.fill(0, 2, at=MIDNIGHT - 3 * DAY)

@@ -46,6 +46,7 @@ def export(
 ) -> None:
     """Draw runs, and write them to a sheet without the judge's verdicts."""
     from agentlens_otel.reading import StoreReader
+    from agentlens_otel.redaction import Redactor
     from agentlens_otel.review.queue import ReviewQueue
     from agentlens_otel.review.rubrics import carry_over_offer, stored_rubric
     from agentlens_otel.review.sheet import export_sheet, refuse_to_lose_labels
@@ -56,7 +57,7 @@ def export(
 
     with closing(connect(config.store, create=False)) as db:
         judge, window = StoreReader(db).judges.named(evaluator, version), window_between(since, until)
-        refuse_to_lose_labels(db, out)
+        refuse_to_lose_labels(db, out, Redactor(config.redact))
         _record_rubrics(config, db)
         queue = ReviewQueue(db, judge.evaluator, judge.version)
         queue.draw(count, window)
@@ -135,12 +136,15 @@ def carry_over_(config: Config, evaluator: str | None, version: str | None, as_j
 @with_config
 def import_(config: Config, sheet: str, evaluator: str | None, labeller: str, as_json: bool) -> None:
     """Store the labels in a sheet's human column: all of them, or none."""
+    from agentlens_otel.redaction import Redactor
     from agentlens_otel.review.sheet import import_sheet
     from agentlens_otel.store.connect import connect
     from agentlens_otel.terminal import print_json, say
 
     with closing(connect(config.store, create=False)) as db:
-        counts = import_sheet(db, sheet, time.time(), evaluator=evaluator, labeller=labeller)
+        counts = import_sheet(
+            db, sheet, time.time(), Redactor(config.redact), evaluator=evaluator, labeller=labeller
+        )
     if as_json:
         print_json(counts)
         return

@@ -1,6 +1,7 @@
 """Labelling the review queue, blind."""
 
 from agentlens_otel.reading import Version
+from agentlens_otel.redaction import Redactor
 from agentlens_otel.web.exchange import Page, PageRequest, Redirect, Site, read_run_field, run_field, url
 from agentlens_otel.web.filters import Filters
 from agentlens_otel.web.labeller import Labeller
@@ -76,6 +77,7 @@ def label(site: Site, request: PageRequest) -> Redirect:
         _author(request, person),
         by_hand=bool(request.text("by_hand")),
         note=request.text("note") if "note" in request.fields else None,
+        redactor=Redactor(site.config().redact),
     )
     return _next_page(judge, request, person)
 
