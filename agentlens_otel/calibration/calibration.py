@@ -15,6 +15,7 @@ from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Label, Labels
 from agentlens_otel.store.results import RunKey
 from agentlens_otel.trust.agreement import (
+    FEWEST_LABELS,
     Agreement,
     Kind,
     binary_agreement,
@@ -28,6 +29,7 @@ from agentlens_otel.trust.intervals import EPSILON
 
 # The share of labelled runs on which the judge may fail, as in the CI gate.
 MOST_ERRORS = 0.05
+_TUNED_ON = "that this version was tuned on"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +76,11 @@ class Calibration:
     @property
     def ready(self) -> bool:
         return self.agreement.ready and not (self._too_many_errors or self.is_borrowed)
+
+    @property
+    def has_too_few_held_out(self) -> bool:
+        """Whether tuning or a rewording has left so few labels that figures from them would mislead."""
+        return _TUNED_ON in self.left_out and self.agreement.too_few and self.agreement.n < FEWEST_LABELS
 
     @property
     def _too_many_errors(self) -> bool:
@@ -258,7 +265,7 @@ def calibrate_verdicts(
     ]
     left_out = {
         "not scored by this version": len(labels) - len(scored),
-        "that this version was tuned on": tuned_on,
+        _TUNED_ON: tuned_on,
     }
     has_own_mark = bool((scale := scale_of(scored[0][2])) and scale.for_people.min_score != scale.min_score)
     kind: Kind = "ordinal" if top else "binary"

@@ -77,7 +77,8 @@ def stored_calibration(db: Database, config: Config, name: str | None, version: 
     others = len(labels.under_other_rubrics(name, version))
     if calibration is None:
         verdicts = labels.verdicts(name).get(version, {})
-        borrowed = calibrate_verdicts(labels_to_test_on(db, name, version), verdicts)
+        tuned = len(labels.tuned_on(name, version))
+        borrowed = calibrate_verdicts(labels_to_test_on(db, name, version), verdicts, tuned_on=tuned)
         calibration = borrowed and replace(borrowed, is_borrowed=True)
     if calibration:
         return Calibrated(calibration, name, version, to_carry_over=others)
@@ -141,7 +142,7 @@ def load_set(
                 grade,
                 top,
                 "hand",
-                note and storable(note),
+                note and storable(redactor.text(note)),
             )
             # The file's case, not the store's: someone may have added or changed the expected answer.
             _, case = redactor.run_and_case(run, example.case)

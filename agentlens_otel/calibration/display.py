@@ -65,7 +65,12 @@ def show_calibration(title: str, calibrated: Calibrated, runs: Mapping[tuple[str
         [
             [
                 FIGURE_NAMES[name],
-                *(_figure(name, column) for column in columns.values()),
+                *(
+                    "too few to tell"
+                    if column is agreement and calibration.has_too_few_held_out
+                    else _figure(name, column)
+                    for column in columns.values()
+                ),
                 requirement(name, agreement),
             ]
             for name in agreement.figures

@@ -24,7 +24,6 @@ from agentlens_otel.store.labels import Labels
 from agentlens_otel.store.rates import versions
 from agentlens_otel.store.results import Results, RunKey
 from agentlens_otel.store.tuning import mark_tuned_on
-from agentlens_otel.trust.agreement import FEWEST_LABELS
 
 
 def set_to_rescore(db: Database, judge: Judge, version: str | None) -> list[Member]:
@@ -49,6 +48,8 @@ def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Confi
     scored = [
         (member, result) for member, result in zip(members, results, strict=True) if result.passed is not None
     ]
+    if not scored:
+        raise InputError(f"{judge.name} gave no verdict on any labelled run: {results[0].reason}")
     _set_aside_fitted(db, judge, members)
     tuned = Labels(db).tuned_on(judge.name, judge.version)
     labels = {member.stored.key: member.labels for member in members if member.stored.key not in tuned}
@@ -56,7 +57,10 @@ def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Confi
         labels, {member.stored.key: result for member, result in scored}, tuned_on=len(tuned)
     )
     if new is None:
-        raise InputError(f"{judge.name} gave no verdict on any labelled run: {results[0].reason}")
+        raise InputError(
+            f"too few to tell: {judge.name} was reworded after these labels were given, and none that it "
+            "scored is held out to test it on; draw more with `review export`"
+        )
     new = replace(new, errors=[result.reason or "" for result in results if result.outcome == "error"])
     _store(db, judge, scored, now)
     earlier: dict[str, dict[RunKey, EvalResult]] = {}
@@ -86,17 +90,17 @@ def _is_reworded(db: Database, judge: Judge, version: str) -> bool | None:
 
 
 def _set_aside_fitted(db: Database, judge: Judge, members: Sequence[Member]) -> None:
-    """A person who rewords a judge tunes it too, on the labels there were then that are not held out.
-
-    With too few held out to measure it by, all stay in, and the figures come with a warning.
-    """
+    """A person who rewords a judge tunes it too, on the labels there were then that are not held out."""
+    labels = Labels(db)
+    if labels.tuned_on(judge.name, judge.version) and judge.version in labels.verdicts(judge.name):
+        # It was tested before, so it cannot have been fitted to the labels that have come since.
+        return
     sources = {label.version for each in members for label in each.labels}
     reworded = {each for each in sources if _is_reworded(db, judge, each)}
     seen = [each for each in members if all(label.version in reworded for label in each.labels)]
     held_out = [each.key for each in seen if each.is_held_out]
-    if len(held_out) >= FEWEST_LABELS and not Labels(db).tuned_on(judge.name, judge.version):
-        training = [each.key for each in seen if not each.is_held_out]
-        mark_tuned_on(db, judge.name, judge.version, training, held_out)
+    training = [each.key for each in seen if not each.is_held_out]
+    mark_tuned_on(db, judge.name, judge.version, training, held_out)
 
 
 def _cost_per_1000(verdicts: Iterable[EvalResult]) -> float | None:

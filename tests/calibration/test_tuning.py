@@ -230,9 +230,29 @@ def test_a_rubric_edited_by_a_person_gets_the_same_test_and_each_try_raises_the_
     # The scripted model takes 100 tokens at $1 a million, and gives 20 at $2.
     assert tries[1]["cost_per_1000"] == {"old": pytest.approx(1), "new": pytest.approx(0.14)}
     said = " ".join(cli("calibrate", "--rescore").stdout.split())
-    assert re.search(
-        r"held-out runs.*1,000 runs cost \$0.14 .* against \$1.00 .* figures below flatter", said
-    )
+    assert re.search(r"held-out runs.*1,000 runs cost \$0.14 .* against \$1.00 ", said)
+
+
+def test_a_rewording_with_few_held_out_labels_is_not_measured_on_the_rest(halves, judge_server):
+    configure(judge_server, judge(f"Is correct. {RULE}", "correct"))
+
+    figures = cli_json("calibrate", "--rescore", "--gate", exit_code=1)
+
+    assert figures["n"] == len(halves[0]) < 20
+    for options in (["--rescore"], []):
+        [row] = [line for line in cli("calibrate", *options).stdout.splitlines() if "0.600" in line]
+        assert ("too few" in row, "1.000" in row) == (True, False)
+
+
+def test_guidelines_edited_after_a_tuning_are_not_measured_on_later_labels_that_were_in_view(halves, store):
+    old = tune()["old_version"]
+    later = store.fill(10, 0, output=GOOD, evaluator="correct", version=old)
+    label_some(10, truth, "--version", old)
+    Path("tuned.yaml").write_text(json.dumps([judge("Is correct", "correct", guidelines=[RULE, IDLE])]))
+    put_in_use()
+
+    held_out = len(halves[0]) + sum(is_held_out(stored.run) for stored, _ in later)
+    assert cli_json("calibrate", "--rescore")["n"] == held_out < len(halves[0]) + 10
 
 
 def test_a_rubric_that_was_fitted_to_the_labels_is_measured_on_those_held_out(store, judge_server):
