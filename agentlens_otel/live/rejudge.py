@@ -50,7 +50,10 @@ class Rejudged:
 class Rejudging:
     """Queues, and sees through, the sampled runs of a window that are missing from a version's rate."""
 
-    def __init__(self, store: Store, judge: Judge, window: Window, command: str = "rejudge") -> None:
+    def __init__(
+        self, store: Store, judge: Judge, window: Window, command: str = "rejudge", rate: float | None = None
+    ) -> None:
+        """`rate` takes the place of the judge's own, where it has one above 0."""
         if not judge.model_name:
             raise InputError(f"{judge.name}: {NO_MODEL}")
         self._store = store
@@ -61,7 +64,8 @@ class Rejudging:
         self.warnings: list[str] = []
         self._window = self._fair_part(window)
         sampled = sample.sampled_runs(store.db, judge.name, judge.version, self._window, judge.scope)
-        ours = [(each, chance) for each in sampled if (chance := _chance(each, judge.rate))]
+        rate = rate if judge.rate and rate is not None else judge.rate
+        ours = [(each, chance) for each in sampled if (chance := _chance(each, rate))]
         found = [(each, chance) for each, chance in ours if not each.is_settled]
         # In random order, so that what has been judged so far is a fair sample.
         self._due = sorted(

@@ -152,6 +152,23 @@ def test_an_import_that_the_judge_stopped_is_completed_with_a_mended_judge(confi
     assert (report("helpful")["judged"], counted(), scalar("SELECT count(*) FROM jobs")) == (8, 8, 0)
 
 
+def test_one_rate_holds_for_a_judge_with_its_own_also_when_the_import_is_resumed(config, judge_server):
+    config |= {"evaluators": ["no_error", judge(rate=0.1), judge("Is off", "off", rate=0)]}
+    write_config(config)
+    arguments = "import", saved(past(24, 2)), "--rate", 0.5
+    stated = cli_json(*arguments, "--dry-run")["calls"]
+    judge_server.script = lambda prompt: Reply("no such model", status=401)
+    cli(*arguments, exit_code=2)
+    judge_server.script, judge_server.requests[:] = fair, []
+
+    shown = cli(*arguments).stdout
+
+    assert f"takes {stated} judge calls" in shown
+    assert (report("helpful")["judged"], len(judge_server.requests)) == (stated, stated)
+    assert report("helpful")["uncovered_share"] == 0
+    assert {each["probability"] for each in open_store(default_store()).results(evaluator="helpful")} == {0.5}
+
+
 def talk(session, turns, days_ago, ids):
     """Its turns are hours apart, and so would each be idle by themselves."""
     attributes = {"session.id": session}

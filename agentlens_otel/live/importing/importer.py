@@ -54,7 +54,9 @@ class Import:
         self._config = at_fixed_rate(config, self.rate)
         # An earlier try may have stored sampled runs, and left them queued, failed or to another version.
         window = self.found.window if self.found.statuses["counted"] else None
-        self._work = [Rejudging(store, judge, window or Window(0, 0), "import") for judge in judges]
+        self._work = [
+            Rejudging(store, judge, window or Window(0, 0), "import", self.rate) for judge in judges
+        ]
         self.counts = Counter[str]()
 
     @property
