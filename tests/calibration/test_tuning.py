@@ -28,7 +28,7 @@ from tests.support.judged_store import (
 )
 from tests.support.live import BAD, GOOD, judge, runs, write_config
 from tests.support.needs import shared
-from tests.support.pages import ServeWithPages, Ui
+from tests.support.pages import FORM, ServeWithPages, Ui
 from tests.support.scripted_decider import ScriptedDecider, needs_decisions
 from tests.support.scripted_judge import Reply
 from tests.support.waiting import eventually
@@ -367,13 +367,17 @@ def test_the_button_states_the_cost_then_tunes_and_gives_the_entry(judge_server)
         fill(ui.store, judge_server)
         assert 'action="/judge/tune"' in ui.get("/judge")
         assert re.search(r"It takes at most \d+ judge calls", ui.read("/judge/tune?evaluator=correct"))
+        from_elsewhere = FORM | {"Origin": "https://other.example"}
+        assert ui.request("POST", "/judge/tune", "evaluator=correct", from_elsewhere).status == 403
         assert judge_server.requests == []
 
+        ui.post("/judge/tune", {"evaluator": "correct"})
         page = ui.post("/judge/tune", {"evaluator": "correct"})
         eventually(lambda: "under way" not in ui.read(page))
 
         assert re.search(f"Adopt the new version.*{RULE}.*Before pass After fail better", ui.read(page))
         [entry] = yaml.safe_load(ui.get("/judge/tuned.yaml?evaluator=correct"))
+    assert len(judge_server.requests) == 31
     assert entry == judge("Is correct", "correct", guidelines=[RULE])
 
 
