@@ -99,10 +99,16 @@ class Alarms:
 
     def note_history(self, key: tuple[str, str, str], now: float) -> None:
         """A verdict on a past run has joined the rate. Call it inside a transaction."""
-        # With no live verdict it must not pass for the version in use.
-        state = self._states.claim(*key) or AlarmState(*key, now, 0, spell_started=now)
+        state = self._claim_for_past(key, now)
         if not state.is_behind:
             state.is_behind = True
+            self._states.put(state)
+
+    def note_import(self, key: tuple[str, str, str], until: float, now: float) -> None:
+        """Runs up to this time are about to be imported. They may set the floor, but are no evidence."""
+        with self._db.transaction():
+            state = self._claim_for_past(key, now)
+            state.imported_until = max(state.imported_until, until)
             self._states.put(state)
 
     def catch_up(self, evaluator: str, version: str, now: float) -> None:
@@ -114,6 +120,10 @@ class Alarms:
                     if state.is_behind and state.raised_at is None:
                         self._replay(state, now)
                         self._states.put(state)
+
+    def _claim_for_past(self, key: tuple[str, str, str], now: float) -> AlarmState:
+        # With no live verdict it must not pass for the version in use.
+        return self._states.claim(*key) or AlarmState(*key, now, 0, spell_started=now)
 
     def _claim(self, key: tuple[str, str, str], now: float) -> AlarmState:
         return self._states.claim(*key) or AlarmState(*key, now, now, spell_started=now)
@@ -139,7 +149,12 @@ class Alarms:
                 if state.learnt_floor is not None:
                     break
         state.floor, state.wealth, state.is_behind = given or state.learnt_floor, NO_WEALTH, False
-        since = max(now - WEEK, state.acknowledged_at, 0 if given else state.floor_checked * HOUR)
+        since = max(
+            now - WEEK,
+            state.acknowledged_at,
+            state.imported_until,
+            0 if given else state.floor_checked * HOUR,
+        )
         past = self._states.verdicts(state, since, _MOST_REPLAYED)
         if (
             state.floor is None

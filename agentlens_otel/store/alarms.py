@@ -34,6 +34,8 @@ class AlarmState:
     acknowledged_at: float = 0
     # Whether verdicts on past runs have been stored that the bets know nothing of yet.
     is_behind: bool = False
+    # The time of the latest imported run. No verdict up to then is bet on again.
+    imported_until: float = 0
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -140,6 +140,20 @@ def test_what_serve_saw_is_left_out_and_history_raises_nothing_beside_it(config,
         assert any("Pass rate fell" in title for title in told(serve, hook))
 
 
+def test_imported_failures_of_the_last_hour_raise_nothing_at_the_next_live_verdict(config, hook):
+    config |= {"alarm": {"floor": 0.95, "horizon": 50}, "notify": [{"url": hook.url, "events": ["alarm"]}]}
+    write_config(config)
+    with Serve(config) as serve:
+        cli("import", saved(past(25, 0.01, BAD)))
+        serve.send(past(1, 0))
+        serve.settle()
+        assert told(serve, hook) == []
+
+        serve.send(past(25, 0, BAD))
+        serve.settle()
+        assert told(serve, hook) == ["Pass rate fell: helpful on shop"]
+
+
 def test_an_import_that_the_judge_stopped_is_completed_with_a_mended_judge(config, judge_server):
     file = saved(past(8, 2))
     judge_server.script = lambda prompt: Reply("no such model", status=401)

@@ -8,6 +8,7 @@ from agentlens_otel.calibration.asking import Cost, total
 from agentlens_otel.config import Config
 from agentlens_otel.emit.senders import Sender
 from agentlens_otel.evaluators import Judge, build_evaluators
+from agentlens_otel.live.deciding import Decided
 from agentlens_otel.live.importing.history import History
 from agentlens_otel.live.importing.survey import at_fixed_rate, ended, forecast, survey, usual_rate
 from agentlens_otel.live.pipeline import Pipeline
@@ -104,6 +105,7 @@ class Import:
         decided = pipeline.decide(
             [run for run, status in zip(runs, statuses, strict=True) if status == "new"]
         )
+        self._keep_from_alarms(decided)
         if self._has_conversations:
             # Also of runs that are counted: an earlier try may have stopped before it closed theirs.
             threads.update(thread_of(run) for run in runs)
@@ -116,6 +118,17 @@ class Import:
         self._expect(kept)
         self.counts.update(runs=len(decided), failed_a_check=sum(one.checked.check_failed for one in decided))
         pipeline.monitor.save()
+
+    def _keep_from_alarms(self, batch: Sequence[Decided]) -> None:
+        """Otherwise the next live verdict, even a pass, would raise an alarm about these runs."""
+        now, latest = self._clock(), dict[str, float]()
+        for one in batch:
+            latest[one.slice.service] = max(latest.get(one.slice.service, 0), one.past_time(now) or 0)
+        for service, until in latest.items():
+            policy = batch[0].policy
+            for judge in policy.evaluators.judges.values():
+                if self.rate and judge.gives_verdicts and judge.rate != 0:
+                    policy.alarms.note_import((judge.name, judge.version, service), until, now)
 
     def _expect(self, keys: Sequence[RunKey]) -> None:
         for each in self._work:
