@@ -79,6 +79,8 @@ _VERSIONS_OF_A_RUN = 4
 _COLUMNS = ", ".join(["problem", *(each.name for each in fields(Problem)[1:])])
 _UPDATES = ", ".join(f"{each.name} = excluded.{each.name}" for each in fields(Problem)[1:])
 _FAILURE = "id, at, dimensions, step, " + RESULT_COLUMNS.replace(" prompt,", " substr(prompt, 1, 0),")
+# As the index `results_ungrouped` has it. Without `|| ''`, SQLite reads every failure by another index.
+_UNGROUPED = "problem IS NULL AND outcome || '' IN ('fail', 'error')"
 # Only a conversation's last verdict counts. The first test spares nearly every row the second.
 _COUNTS = f"(probability IS NOT NULL OR NOT {is_superseded('results')})"
 
@@ -177,9 +179,7 @@ class Problems:
         )
 
     def ungrouped(self, limit: int) -> list[Failure]:
-        return self._failures(
-            "problem IS NULL AND outcome IN ('fail', 'error') ORDER BY id DESC LIMIT ?", [limit]
-        )
+        return self._failures(f"{_UNGROUPED} ORDER BY id DESC LIMIT ?", [limit])
 
     def to_sort(self, evaluator: str, edition: int, limit: int) -> list[Failure]:
         """Those that no model has seen, newest first; failing that, those sorted against an older list."""
@@ -231,8 +231,7 @@ class Problems:
         period = _period("at", period_seconds)
         rows = self._db.query(
             f"SELECT evaluator, version, {period}, count(*), coalesce(sum(1 / probability), 0),"
-            " count(probability), max(at) FROM results WHERE id IN"
-            " (SELECT id FROM results WHERE problem IS NULL AND outcome IN ('fail', 'error'))"
+            f" count(probability), max(at) FROM results WHERE {_UNGROUPED}"
             f" AND outcome || '' = 'fail' AND {in_window}{of_slice} AND {_COUNTS}"
             f" GROUP BY {period}, evaluator, version",
             [*bounds, *values],

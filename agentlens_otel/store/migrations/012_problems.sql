@@ -33,7 +33,7 @@ ALTER TABLE results ADD COLUMN problem_edition INTEGER;
 -- The name of the tool or step at fault.
 ALTER TABLE results ADD COLUMN step TEXT;
 
-CREATE INDEX results_ungrouped ON results (id) WHERE problem IS NULL AND outcome IN ('fail', 'error');
+CREATE INDEX results_ungrouped ON results (id) WHERE problem IS NULL AND outcome || '' IN ('fail', 'error');
 
 CREATE INDEX results_to_sort ON results (evaluator, problem_edition, at) WHERE problem_edition IS NOT NULL;
 

@@ -24,3 +24,6 @@ FROM (SELECT trace_id, span_id, at, service, agent, dimensions, session_id, CASE
   ELSE min(id) OVER (PARTITION BY service, session_id, round(at / 3600)) END AS first_id FROM runs) numbered;
 
 CREATE INDEX run_parts_in_order ON run_parts (number, at, service, agent, dimensions);
+
+-- Or a sample of a small service would read past the runs of all the others.
+CREATE INDEX run_parts_of_service ON run_parts (service, number, at, agent, dimensions);
