@@ -88,6 +88,13 @@ class Content:
         calls = tolerantly(lambda: self.calls[: -1 if self._returned else None]) or ()
         return [call for call in calls if is_real_tool(call)]
 
+    def shows_content(self) -> bool:
+        """Whether there is an answer that has been read already, or else a request."""
+        if vars(self).get("output"):
+            return True
+        request = tolerantly(lambda: self.request.text)
+        return bool(request and request[0].strip())
+
     def hands_off(self) -> bool:
         return bool(self.calls) and is_handoff(self.calls[-1])
 

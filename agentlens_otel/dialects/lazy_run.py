@@ -84,6 +84,11 @@ class LazyRun(Run):
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Run, **{each.name: getattr(self, each.name) for each in fields(Run)}), ()
 
+    @property
+    def lacks_content(self) -> bool:
+        """It is asked of every run, so the answer is not decoded where the request settles it."""
+        return not self._content.shows_content() and self.unjudgeable == "no_content"
+
     def origins(self) -> dict[str, str]:
         """Where each field that has a value came from."""
         self.to_json()

@@ -89,7 +89,7 @@ class Admission:
                     continue
                 kept.append((one.run.trace_id or "", one.run.span_id or ""))
             new.append(one)
-            if one.run.unjudgeable == "no_content":
+            if one.run.lacks_content:
                 without_content.setdefault(one.slice.service, []).append(one.run)
                 if choice.decision == "unsampled":
                     after.append(partial(self._monitor.tally, UNSAMPLED_WITHOUT_CONTENT, 1, past))

@@ -212,6 +212,11 @@ class Run:
             return None
         return "no_answer" if self.input and self.input.strip() else "no_content"
 
+    @property
+    def lacks_content(self) -> bool:
+        """Whether neither a request nor an answer was recorded."""
+        return self.unjudgeable == "no_content"
+
     def replace(self, **changes: Any) -> Run:
         """A plain copy with some fields changed."""
         return Run(**{each.name: getattr(self, each.name) for each in fields(Run)} | changes)

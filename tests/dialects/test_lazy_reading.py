@@ -58,6 +58,7 @@ def test_lazy_and_full_reading_give_the_same_verdicts_and_fields(capture, monkey
                 patch.setattr(grounded_numbers, "plain_sources", lambda run: ())
                 expected = [check.evaluate(full) for check in checks]
 
+            assert lazy.lacks_content == full.lacks_content
             assert [check.evaluate(lazy) for check in checks] == expected
             for name in draw.sample(NAMES, len(NAMES)):
                 assert getattr(lazy, name) == getattr(full, name), name
