@@ -1,6 +1,6 @@
 """When a run in the receiver's spool is complete: by structure, with a timer only for what is missing."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -10,7 +10,7 @@ from agentlens_otel.assembly.structure import Shape, shape_of, split_off_late, t
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader, Role
 from agentlens_otel.model import Event, Run, Span, Trace
-from agentlens_otel.otlp.reading import parse_spans, read_logs
+from agentlens_otel.otlp.reading import attribute_names, parse_spans, read_logs
 from agentlens_otel.store.spool import OpenTrace, Part, TraceUpdate
 from agentlens_otel.store.spool_sections import StoredSection
 
@@ -50,13 +50,6 @@ def runs_in(
     return reader.runs(Trace(trace_id, [span for some in by_part.values() for span in some], logs))
 
 
-def genai_test(reader: Reader) -> Callable[[bytes], bool]:
-    """Tells whether serialised spans may hold a GenAI span, without parsing them."""
-    # The commonest first, as the search stops at a hit.
-    markers = sorted(reader.markers, key=lambda marker: not marker.startswith(b"gen_ai"))
-    return lambda body: any(map(body.__contains__, markers))
-
-
 class Examiner:
     """Finds the runs of a spooled trace that are complete, and when to look at the rest again."""
 
@@ -64,12 +57,9 @@ class Examiner:
         self._waits = config.assembly
         self._limits = config.limits
         self._reader = reader
-        self._may_be_genai = genai_test(reader)
 
     def examine(self, trace: OpenTrace, now: float) -> Examined:
-        worth_parsing = (
-            trace.handled or trace.sections or any(self._may_be_genai(part.body) for part in trace.parts)
-        )
+        worth_parsing = trace.handled or trace.sections or any(map(self._may_be_genai, trace.parts))
         by_part, logs = read_parts(trace.parts if worth_parsing else (), trace.sections)
         handled = set(trace.handled)
         spans, late = split_off_late(
@@ -102,6 +92,9 @@ class Examiner:
         no_genai = not (trace.looks or runs) and trace.waiting_spans > 0
         tops = {run.span_id for run in waiting}
         return Examined(update, complete, tops, len(late), no_genai, oversized if is_cut else None)
+
+    def _may_be_genai(self, part: Part) -> bool:
+        return part.signal == "traces" and self._reader.may_be_genai(attribute_names(part.body))
 
     def _limit_passed(self, trace: OpenTrace, by_part: dict[int, list[Span]]) -> str | None:
         if trace.waiting_spans > self._limits.trace_spans:

@@ -42,8 +42,12 @@ class Reader:
             "user_id": [key for dialect in self._dialects for key in dialect.user_keys],
         }
         self.id_keys = frozenset(key for keys in self._id_keys.values() for key in keys)
-        # A serialised trace that holds none of these has no GenAI span.
+        # For callers that have only bytes: a serialised trace that holds none of these has no GenAI span.
         self.markers = _common_prefixes(self._keys)
+
+    def may_be_genai(self, attribute_names: Iterable[str]) -> bool:
+        """False if spans with only these attributes have no role, and so make no run."""
+        return not self._keys.isdisjoint(attribute_names)
 
     def role(self, span: Span) -> Role | None:
         """None for a span that is not GenAI work. Decodes no JSON, and works on an open span."""

@@ -9,7 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from agentlens_otel.model import Event, LazySpan, Span
-from agentlens_otel.otlp.span_schema import SpanMessage, SpansRequest
+from agentlens_otel.otlp.span_schema import MergedRequest, SpanMessage, SpansRequest
 
 NO_TRACE_ID = bytes(16)
 NO_SPAN_ID = bytes(8)
@@ -34,10 +34,11 @@ def decode_pairs(pairs: Iterable[KeyValue]) -> dict[str, Any]:
 class _Attributes(Mapping[str, Any]):
     """Over a map of serialised values. A value is decoded each time it is asked for, and only then."""
 
-    __slots__ = ("_encoded",)
+    __slots__ = ("_encoded", "_names")
 
     def __init__(self, encoded: Mapping[str, bytes]) -> None:
         self._encoded = encoded
+        self._names: list[str] | None = None
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._encoded:
@@ -48,17 +49,24 @@ class _Attributes(Mapping[str, Any]):
         value = self._encoded.get(key)
         if value is None:
             return default
-        # Most values are one short string: its field tag, its length in one byte, and the text.
-        if 2 <= len(value) < 130 and value[0] == _STRING_TAG and value[1] == len(value) - 2:
-            return value[2:].decode()
+        # Most values are one string: its field tag, its length at 7 bits a byte, and the text.
+        if (size := len(value)) > 2 and value[0] == _STRING_TAG:
+            if value[1] < 128:
+                start, length = 2, value[1]
+            else:
+                start, length = 3, value[1] - 128 + value[2] * 128
+            if start + length == size and value[start - 1] < 128:
+                return value[start:].decode()
         return decode_value(AnyValue.FromString(value))
 
     def __contains__(self, key: object) -> bool:
         return key in self._encoded
 
     def __iter__(self) -> Iterator[str]:
-        # A protobuf map's own order differs from process to process.
-        return iter(sorted(self._encoded))
+        if self._names is None:
+            # A protobuf map's own order differs from process to process.
+            self._names = sorted(self._encoded)
+        return iter(self._names)
 
     def __len__(self) -> int:
         return len(self._encoded)
@@ -110,6 +118,12 @@ def parse_spans(request: bytes) -> list[Span]:
             scope = by_scope.scope.name
             spans += [_OtlpSpan(span, resource, scope) for span in by_scope.spans]
     return spans
+
+
+def attribute_names(request: bytes) -> Iterable[str]:
+    """Of all the spans in a valid serialised request, without making an object for any of them."""
+    names: Iterable[str] = MergedRequest.FromString(request).resource_spans.scope_spans.spans.attributes
+    return names
 
 
 def parse_content(span: bytes) -> tuple[Mapping[str, Any], list[Event]]:

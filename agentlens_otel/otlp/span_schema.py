@@ -37,6 +37,11 @@ _MESSAGES = {
     "RawScopeSpans": {"spans": (2, "[bytes]")},
     "RawSpan": {"attributes": (9, "[bytes]"), "events": (11, "[bytes]")},
     "RawAttribute": {"key": (1, "string")},
+    # Protobuf merges the items of a list that is declared as one message, so all spans read as one.
+    "MergedRequest": {"resource_spans": (1, "MergedResourceSpans")},
+    "MergedResourceSpans": {"scope_spans": (2, "MergedScopeSpans")},
+    "MergedScopeSpans": {"spans": (2, "MergedSpan")},
+    "MergedSpan": {"attributes": (9, "map")},
 }
 
 
@@ -63,6 +68,6 @@ def _build(*names: str) -> list[Any]:
 
 
 # The raw ones keep the fields that they do not declare, and write them out again.
-SpansRequest, SpanMessage, RawRequest, RawSpan, RawAttribute = _build(
-    "Request", "Span", "RawRequest", "RawSpan", "RawAttribute"
+SpansRequest, SpanMessage, RawRequest, RawSpan, RawAttribute, MergedRequest = _build(
+    "Request", "Span", "RawRequest", "RawSpan", "RawAttribute", "MergedRequest"
 )

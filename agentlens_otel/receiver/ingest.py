@@ -10,13 +10,13 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs_servi
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_service
 
 from agentlens_otel.assembly.sections import SectionCutter
-from agentlens_otel.assembly.spooled import TOMBSTONE_SECONDS, genai_test
+from agentlens_otel.assembly.spooled import TOMBSTONE_SECONDS
 from agentlens_otel.assembly.structure import may_be_top
 from agentlens_otel.config import Config
 from agentlens_otel.dialects import Reader
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.errors import InputError, StoreError
-from agentlens_otel.otlp.reading import parse_spans
+from agentlens_otel.otlp.reading import attribute_names, parse_spans
 from agentlens_otel.receiver.arrivals import arrival_of, unseen, without_repeats
 from agentlens_otel.receiver.cutters import Cutters
 from agentlens_otel.receiver.decoding import decode_request
@@ -59,7 +59,6 @@ class Ingest:
         self._reader = reader
         self._monitor = monitor
         self._clock = clock
-        self._may_be_genai = genai_test(reader)
         self._cutters = Cutters(spool.sections, reader.id_keys)
         # Measured now and then, and counted upwards in between.
         self._open_traces = self._open_bytes = self._outbox_bytes = 0
@@ -201,8 +200,9 @@ class Ingest:
 
     def _is_plain(self, arrival: Arrival, before: Known | None, split: SplitSpans) -> bool:
         """A forwarded root is held until its trace has been examined."""
-        is_whole = before is None and arrival.trace_id in split.rooted
-        return is_whole and not self._config.export.forward and not self._may_be_genai(arrival.body)
+        if before or arrival.trace_id not in split.rooted or self._config.export.forward:
+            return False
+        return not self._reader.may_be_genai(attribute_names(arrival.body))
 
     def _is_large(self, arrival: Arrival, before: Known | None) -> bool:
         limits = self._config.limits
