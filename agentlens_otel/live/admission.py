@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import compress, groupby
 
 from agentlens_otel.background import describe
 from agentlens_otel.emit.metrics import OTHER
 from agentlens_otel.emit.monitor import Monitor
 from agentlens_otel.errors import StoreError
 from agentlens_otel.live.conversations import ConversationTracker
-from agentlens_otel.live.deciding import Decided
+from agentlens_otel.live.deciding import Decided, read_whole
 from agentlens_otel.live.recorder import AfterCommit, Recorder, committing
 from agentlens_otel.live.scheduling import Gaps, Scheduler
 from agentlens_otel.model import Run
@@ -81,9 +81,13 @@ class Admission:
         gaps, decisions = Gaps("run", sums, at), Counter[tuple[str, str]]()
         without_content: dict[str, list[Run]] = {}
         choices = self._scheduler.sample(policy, [one.candidate for one in batch], now, after)
-        for one, choice in zip(batch, choices, strict=True):
+        keeps = [
+            choice.is_hit or one.checked.check_failed for one, choice in zip(batch, choices, strict=True)
+        ]
+        read_whole([one.run for one in compress(batch, keeps)])
+        for one, choice, is_kept in zip(batch, choices, keeps, strict=True):
             one.slice = self._bounded(one.slice, at)
-            if choice.is_hit or one.checked.check_failed:
+            if is_kept:
                 if not self._keep(one, choice, now, after):
                     policy.sampler.budget.reserve(-choice.reserved_usd, now)
                     continue
