@@ -86,11 +86,22 @@ def send(variant: str, serve: ServeProcess, bodies: list[bytes]) -> None:
         post_all(serve.url, bodies, {"Content-Type": "application/json"} if variant == "json" else None)
 
 
+def warm_up(serve: ServeProcess) -> int:
+    """Send each capture once, as a receiver pays only once to learn a kind of span. Gives the spans sent."""
+    bodies = workload.captured_requests(1, seed=1)
+    post_all(serve.url, bodies)
+    wait_until_assembled(serve)
+    return count_spans(bodies)
+
+
 def receiver(variant: str, bodies: list[bytes], spans: int) -> tuple[float, float]:
     """CPU seconds until every run is handled and its spans are deleted, and peak memory."""
-    settings = DEFAULT_CHECKS if variant.startswith("captures") else ONE_CHECK
+    is_captured = variant.startswith("captures")
+    settings = DEFAULT_CHECKS if is_captured else ONE_CHECK
     settings = settings | {"assembly": SHORT_WAITS, "store": f"{uuid.uuid4()}/agentlens.db"}
     with ServeProcess(settings) as serve:
+        if is_captured:
+            spans += warm_up(serve)
         start = cpu_seconds(serve.process.pid)
         send(variant, serve, bodies)
         wait_until_assembled(serve)
