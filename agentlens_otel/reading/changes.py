@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from agentlens_otel.config.settings import unknown_name
 from agentlens_otel.errors import InputError
@@ -48,6 +49,15 @@ class LatestRelease:
     releases: Sequence[str]
     # For one version of each evaluator, its figures in each of `releases`.
     rates: Mapping[Version, Sequence[Figures]]
+
+
+class _Latest(NamedTuple):
+    """The last few releases of the runs that match, the oldest first, and the two last as sides."""
+
+    where: Mapping[str, str]
+    releases: Sequence[str]
+    sums: SumsByVersion
+    sides: Sides
 
 
 class ChangeReader:
@@ -125,10 +135,45 @@ class ChangeReader:
     ) -> LatestRelease | None:
         """None until a service has had two. A release in `where` is taken for the latest."""
         self._require_evaluator(evaluator)
-        question = tuple(sorted(where.items())), evaluator
-        asked, answer = self._kept.get(question, (0, None))
-        if answer and 0 <= now - asked < _KEPT_SECONDS:
+        if answer := self._kept_answer(now, where, evaluator):
             return answer
+        if not (latest := self._latest(now, where)):
+            return None
+        outcome = compare(self._db, latest.sides, evaluator)
+        changes = Changes(RELEASE, latest.releases[-2], latest.releases[-1], *outcome[:3])
+        rates = self._rates(latest.sums, latest.releases, changes)
+        answer = LatestRelease(changes, latest.where, latest.releases, rates)
+        if outcome.runs_read >= _COSTLY_RUNS:
+            if len(self._kept) >= _KEPT_ANSWERS:
+                self._kept.clear()
+            self._kept[frozenset(where.items()), evaluator] = now, answer
+        return answer
+
+    def is_latest_release_slow(
+        self, now: float, *, where: Mapping[str, str] = _NOWHERE, evaluator: str | None = None
+    ) -> bool:
+        """Whether `latest_release` would now have to read thousands of runs."""
+        if self._kept_answer(now, where, evaluator) or not (latest := self._latest(now, where)):
+            return False
+        # A run is kept if a judge saw it, or if it failed a check.
+        kept = [
+            sum(
+                each.results
+                for side in latest.sides.sums
+                for each in side.get(version[:2], ())
+                if each.outcome == "fail" or (version.is_judge and each.outcome == "pass")
+            )
+            for version in versions(self._db)
+        ]
+        return max(kept, default=0) >= _COSTLY_RUNS
+
+    def _kept_answer(
+        self, now: float, where: Mapping[str, str], evaluator: str | None
+    ) -> LatestRelease | None:
+        asked, answer = self._kept.get((frozenset(where.items()), evaluator), (0, None))
+        return answer if 0 <= now - asked < _KEPT_SECONDS else None
+
+    def _latest(self, now: float, where: Mapping[str, str]) -> _Latest | None:
         wanted, where = where.get(RELEASE), {name: value for name, value in where.items() if name != RELEASE}
         window = _in_whole_hours(Window(max(0, now - _LATEST_WITHIN)))
         sums = read_sums(self._db, window, where)
@@ -136,15 +181,7 @@ class ChangeReader:
             return None
         where, releases = found
         sums = narrowed(sums, where)
-        before, after = releases[-2:]
-        outcome = compare(self._db, _sides_by(sums, window, where, RELEASE, before, after), evaluator)
-        changes = Changes(RELEASE, before, after, *outcome[:3])
-        answer = LatestRelease(changes, where, releases, self._rates(sums, releases, changes))
-        if outcome.runs_read >= _COSTLY_RUNS:
-            if len(self._kept) >= _KEPT_ANSWERS:
-                self._kept.clear()
-            self._kept[question] = now, answer
-        return answer
+        return _Latest(where, releases, sums, _sides_by(sums, window, where, RELEASE, *releases[-2:]))
 
     def _require_evaluator(self, evaluator: str | None) -> None:
         if evaluator and evaluator not in (names := {each.evaluator for each in versions(self._db)}):

@@ -30,7 +30,7 @@ def safety_headers() -> dict[str, str]:
     # The hash is for the sign-in page, which carries the stylesheet, as its visitor may fetch nothing yet.
     policy = (
         f"default-src 'none'; script-src 'self'; style-src 'self' 'sha256-{asset('app.css').digest}';"
-        " img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        " img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     )
     return {
         "Content-Security-Policy": policy,

@@ -105,7 +105,7 @@ class Filters:
 
 def misspelt_filters(request: PageRequest, dimensions: Collection[str]) -> list[str]:
     """A message for each. Other unknown fields are no mistake: links pick them up on their way."""
-    known = (*_FIELDS, *dimensions, "page", "handled")
+    known = (*_FIELDS, *dimensions, "page", "handled", "changes")
     return [
         unknown_name("filter", one_line(name, 40), known)
         for name in islice(request.fields, _MOST_FIELDS)

@@ -11,8 +11,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import needs, replies
-from tests.support.judged_store import cli_json
+from tests.support.judged_store import MIDNIGHT, cli_json
 from tests.support.pages import Ui
+from tests.support.releases import faulty_prices
 from tests.support.serve import CLI
 
 OFFLINE = [
@@ -191,3 +192,13 @@ def test_a_name_is_kept_between_pages_and_so_is_the_label_with_its_note(page):
         page.click(".disagreement summary")
         expect(page.locator(".disagreement")).to_contain_text("Labelled by Zoë")
         expect(page.locator(".disagreement [name=note]")).to_have_value("Far too pushy")
+
+
+def test_a_slow_comparison_of_releases_fills_its_place_without_a_click(page, monkeypatch):
+    monkeypatch.setattr("agentlens_otel.reading.changes._COSTLY_RUNS", 50)
+    with Ui() as ui:
+        faulty_prices(ui.store, at=MIDNIGHT - 86400)
+
+        assert "Show the comparison" in page.goto(ui.url).text()
+        expect(page.locator("#changes")).to_contain_text("What changed in release 2", timeout=30_000)
+        expect(page.locator("#runs")).to_have_count(1)

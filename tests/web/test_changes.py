@@ -44,3 +44,14 @@ def test_categories_have_shares_and_no_pass_rate(ui):
     assert "topic" not in re.search(r"<h2>Evaluators.*?</section>", page, re.DOTALL)[0]
     assert "Judge's pass rate" not in ui.read("/?evaluator=topic")
     assert "as in topic:billing" in ui.read("/?in_category=billing", 400)
+
+
+def test_a_slow_comparison_comes_after_the_page_and_is_then_kept(ui, monkeypatch):
+    monkeypatch.setattr("agentlens_otel.reading.changes._COSTLY_RUNS", 50)
+    page = ui.get("/?evaluator=polite")
+    later = html.unescape(re.search(r'href="([^"#]*)#changes" data-fills', page)[1])
+
+    assert "What changed in release 2" not in words(page)
+    assert "What changed in release 2" in ui.read(later)
+    assert "What changed in release 2" in ui.read("/?evaluator=polite")
+    assert "What changed" not in ui.read("/?release=1")

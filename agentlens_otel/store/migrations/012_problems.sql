@@ -37,7 +37,7 @@ CREATE INDEX results_ungrouped ON results (id) WHERE problem IS NULL AND outcome
 
 CREATE INDEX results_to_sort ON results (evaluator, problem_edition, at) WHERE problem_edition IS NOT NULL;
 
-CREATE INDEX results_by_problem ON results (problem, at) WHERE problem IS NOT NULL;
+CREATE INDEX results_by_problem ON results (problem, at, service, agent, dimensions) WHERE problem IS NOT NULL;
 
 -- Holds all that the list of problems needs, so that it reads no row. It is in order of half days, and within
 -- each of what is grouped by, so that it needs no sorting either.

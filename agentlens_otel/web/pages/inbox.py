@@ -52,7 +52,7 @@ def show(site: Site, request: PageRequest) -> Page:
             ],
             "misspelt": misspelt_filters(request, dimensions),
             "latest": latest,
-            **cards(site, filters, every, request.now),
+            **cards(site, filters, every, request),
             "trend": shown[0] if shown else None,
             "chart": lay_out_chart(trends, shown),
             "alarms": [alarm for alarm in reader.rates.alarms() if alarm.state == "raised"],

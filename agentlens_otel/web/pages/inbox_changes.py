@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from agentlens_otel.reading.rates import Trend
-from agentlens_otel.web.exchange import Site, url
+from agentlens_otel.web.exchange import PageRequest, Site, url
 from agentlens_otel.web.filters import Filters
 
 if TYPE_CHECKING:
@@ -14,13 +14,22 @@ if TYPE_CHECKING:
     from agentlens_otel.reporting.findings import Finding
 
 
-def cards(site: Site, filters: Filters, latest: Sequence[Trend], now: float) -> dict[str, Any]:
+def cards(site: Site, filters: Filters, latest: Sequence[Trend], request: PageRequest) -> dict[str, Any]:
     """The values of inbox_changes.html and inbox_categories.html."""
     evaluator = filters["evaluator"] or None
     is_known = evaluator is None or evaluator in site.reader.rates.evaluators()
-    changes = site.reader.changes
+    changes, now, where = site.reader.changes, request.now, filters.slice
+    # A comparison of many runs must not hold up the inbox, so the page then asks for it afterwards.
+    is_put_off = (
+        is_known
+        and not request.text("changes")
+        and changes.is_latest_release_slow(now, where=where, evaluator=evaluator)
+    )
     return {
-        "release": is_known and changes.latest_release(now, where=filters.slice, evaluator=evaluator),
+        "release": is_known
+        and not is_put_off
+        and changes.latest_release(now, where=where, evaluator=evaluator),
+        "release_later": is_put_off and url("/", filters.given, changes="now") + "#changes",
         "runs_of": _runs_of,
         "classifiers": [each for each in latest if each.total.category_shares],
     }

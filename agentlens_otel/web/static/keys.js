@@ -78,3 +78,13 @@ document.querySelector("[data-select-all]")?.addEventListener("change", (event) 
 document.querySelector("input[form=labelling]")?.addEventListener("input", ({ target }) => {
   document.cookie = `agentlens_labeller=${encodeURIComponent(target.value.toWellFormed())}; path=/; max-age=31536000; samesite=lax`;
 });
+
+// A part that is slow to work out comes as a link to the page that has it. If the fetch fails, the link stays.
+for (const link of all("[data-fills]")) {
+  fetch(link.href, { redirect: "error" }).then(async (reply) => {
+    if (!reply.ok) return;
+    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    const part = page.getElementById(link.dataset.fills);
+    document.getElementById(link.dataset.fills).replaceWith(part ?? "");
+  }).catch(() => {});
+}
