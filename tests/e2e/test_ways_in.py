@@ -24,6 +24,12 @@ EXPORTERS = {
     "grpc": lambda serve: GrpcExporter(serve.grpc, insecure=True),
     "http": lambda serve: HttpExporter(f"{serve.url}/v1/traces", compression=Compression.Gzip),
 }
+VERDICT_AND_BLAME = 2
+
+
+def stern(prompt):
+    """Fails the run, and blames no single step."""
+    return '{"reasoning": "Names no amount.", "score": 2, "step": 0}'
 
 
 @contextmanager
@@ -46,7 +52,7 @@ def traced_through(way_in, settings):
     ("way_in", "protocol"), [("grpc", "grpc"), ("http", "http/protobuf"), ("processor", "http/protobuf")]
 )
 def test_a_run_comes_back_scored_and_is_free_after_a_restart(way_in, protocol, judge_server, backend):
-    judge_server.script = lambda prompt: '{"reasoning": "Names no amount.", "score": 2}'
+    judge_server.script = stern
     endpoint = backend.listen_for_grpc() if protocol == "grpc" else backend.url
     settings = {
         "judge": judge_server.settings,
@@ -102,12 +108,12 @@ def test_a_run_comes_back_scored_and_is_free_after_a_restart(way_in, protocol, j
         run_agent(tracer)
 
     assert [span.attributes["agentlens.cached"] for span in backend.spans("evaluate")] == [False, True]
-    assert len(judge_server.requests) == 1
+    assert len(judge_server.requests) == VERDICT_AND_BLAME
 
 
 @pytest.mark.parametrize("way_in", ["grpc", "http", "processor"])
 def test_offline_gives_the_live_results_from_the_same_spans_and_cache(way_in, judge_server, backend):
-    judge_server.script = lambda prompt: '{"reasoning": "Names no amount.", "score": 2}'
+    judge_server.script = stern
     settings = {
         "judge": judge_server.settings,
         "evaluators": ["no_error", {"contains": "34.50"}, {"llm_rubric": "Confirms the refund amount"}],
@@ -128,4 +134,4 @@ def test_offline_gives_the_live_results_from_the_same_spans_and_cache(way_in, ju
         live = Results(db).newest(limit=None)[::-1]
     assert [*map(essence, case.results)] == [*map(essence, live)]
     assert [result.outcome for result in live] == ["pass", "fail", "fail"]
-    assert len(judge_server.requests) == 1
+    assert len(judge_server.requests) == VERDICT_AND_BLAME
