@@ -80,9 +80,10 @@ class Ingest:
             raise
         if signal == "logs":
             return self._accept_logs(request, problems)
-        return self._accept_spans(
-            split_spans(request, request.SerializeToString() if is_json else body), problems
-        )
+        split = split_spans(request, request.SerializeToString() if is_json else body)
+        # It takes as much memory as the body, or more.
+        del request
+        return self._accept_spans(split, problems)
 
     def refused(self, reason: str) -> None:
         self._monitor.count("requests.refused", reason=reason)

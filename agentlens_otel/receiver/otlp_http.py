@@ -58,7 +58,9 @@ class _Routes:
         try:
             async with asyncio.timeout(_BODY_SECONDS):
                 await self._read(request, pieces)
-            accept = partial(self._accept, signal, request, b"".join(pieces))
+            # In place, so that a large body is not held twice.
+            pieces[:] = [b"".join(pieces)]
+            accept = partial(self._accept, signal, request, pieces[0])
             return _reply(request, await asyncio.get_running_loop().run_in_executor(self._threads, accept))
         except web.HTTPRequestEntityTooLarge:
             self._ingest.refused("too_large")

@@ -70,9 +70,13 @@ def split_spans(request: ExportTraceServiceRequest, serialised: bytes) -> SplitS
 
 
 def spans_request(origin: Origin, spans: Iterable[bytes]) -> bytes:
-    scope_spans = origin.scope + b"".join([_start_of(2, len(span)) + span for span in spans])
-    before = origin.resource + _start_of(2, len(scope_spans))
-    return b"".join((_start_of(1, len(before) + len(scope_spans)), before, scope_spans))
+    """Spans may be megabytes, so they are copied only once."""
+    pieces = [origin.scope]
+    for span in spans:
+        pieces += _start_of(2, len(span)), span
+    size = sum(map(len, pieces))
+    before = origin.resource + _start_of(2, size)
+    return b"".join([_start_of(1, len(before) + size), before, *pieces])
 
 
 @lru_cache(maxsize=2**14)
