@@ -43,6 +43,8 @@ SERVICES = {"checkout": 50, "search": 30, "support": 15, "billing": 4.9, "rare":
 WORDS = [f"word{number}x" for number in range(5000)]
 PAGES = {
     "inbox": "/",
+    # The page asks for this by itself, and the first answer is kept for five minutes.
+    "inbox, with the release comparison": "/?changes=now",
     "inbox, 30 days": "/?since=30d",
     "inbox, from Grafana": "/?evaluator=helpful&service=support&agent=All&outcome=fail&since=24h",
     "inbox, rare service, 30 days": "/?service=rare&since=30d",
