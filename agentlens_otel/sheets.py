@@ -57,7 +57,7 @@ def read_sheet(path: str | os.PathLike[str], required: Sequence[str]) -> list[Sh
     """The rows below the header, which is the first row that names all the `required` columns."""
     name, text = os.fspath(path), _read_text(Path(path))
     declared = re.match(r'"?sep=(.)"?[,;\t]*\r?$', text.partition("\n")[0], re.IGNORECASE)
-    with _cells_up_to(len(text)):
+    with cells_up_to(len(text)):
         separator, header_line, header = _find_header(
             name, text, declared[1] if declared else _SEPARATORS, required
         )
@@ -122,7 +122,7 @@ def _read_text(path: Path) -> str:
 
 
 @contextmanager
-def _cells_up_to(length: int) -> Iterator[None]:
+def cells_up_to(length: int) -> Iterator[None]:
     """The csv module's limit on a cell is shared by the whole process, so it is put back."""
     with _limit_lock:
         before = csv.field_size_limit(max(length, csv.field_size_limit()))

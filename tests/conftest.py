@@ -1,10 +1,13 @@
+import gc
 import os
 import signal
+from functools import cache
 
 import pytest
 from opentelemetry import trace
 from opentelemetry.util._once import Once
 
+from agentlens_otel.evaluators.llm.litellm_client import preload_litellm
 from tests.support.backend import Backend
 from tests.support.phoenix import running_phoenix
 from tests.support.postgres import new_database
@@ -17,6 +20,8 @@ os.environ.update(
     LITELLM_OFFLINE_MODE="true",
     LITELLM_MODE="PRODUCTION",
 )
+# As the commands do. At the default, the collector keeps walking litellm's heap.
+gc.set_threshold(20_000)
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -45,8 +50,13 @@ def postgres_url():
         yield url
 
 
+_preload_once = cache(preload_litellm)
+
+
 @pytest.fixture
 def judge_server():
+    # Its import takes seconds, which must not count towards the timeout of whichever test comes first.
+    _preload_once()
     with ScriptedJudge() as server:
         yield server
 
@@ -57,7 +67,7 @@ def backend():
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def phoenix():
     with running_phoenix() as server:
         yield server

@@ -105,7 +105,9 @@ def line(**changes):
         pytest.param("d.jsonl", line(Output="y"), "line 1: 'output' is given twice", id="two outputs"),
         pytest.param("d.jsonl", line() + "3\n", "line 2: expected an object", id="not an object"),
         pytest.param("d.jsonl", line(history=["hi"]), "line 1: history.0: expected a mapping", id="no role"),
-        pytest.param("d.jsonl", line(tools=[{"name": "t", "args": 1}]), "mean 'arguments'", id="tool key"),
+        pytest.param(
+            "d.jsonl", line(tools=[{"name": "t", "argument": 1}]), "mean 'arguments'", id="tool key"
+        ),
         pytest.param("d.jsonl", '{"id": ' + "[" * 100_000, "line 1: not valid JSON", id="endless nesting"),
         pytest.param(
             "d.csv", "id,input,output\n1,q,a\nTotal,,\n", "line 3: 'Total' has neither", id="totals"

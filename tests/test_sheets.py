@@ -49,6 +49,7 @@ def test_a_broken_sheet_is_refused_with_its_cause(content, message):
 
 def test_long_cells_are_read_and_the_process_wide_limit_is_left_alone():
     limit = csv.field_size_limit()
+    assert limit < 2**24, "an earlier test left the limit raised"
 
     first, second = read(f'trace_id,human\nt,"{"x" * limit}\ny"\nu,z\n')
 

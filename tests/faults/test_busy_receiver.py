@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import sys
 import threading
@@ -90,9 +91,11 @@ def in_batches(spans, size):
 @pytest.mark.parametrize(("calls", "result_bytes"), [(300, 4000), (2000, 2)])
 def test_a_coding_agent_is_one_run_in_memory_that_follows_its_distinct_content(calls, result_bytes):
     checks = ["has_answer", {"contains": ANSWER}]
-    with ServeProcess({"evaluators": checks, "limits": {"trace_mb": 8}}) as serve:
+    # Otherwise glibc keeps up to 100 MB of freed requests, which would hide what the receiver itself holds.
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"}
+    with ServeProcess({"evaluators": checks, "limits": {"trace_mb": 8}}, env=environment) as serve:
         before, sent = memory_mb(serve.process.pid), 0
-        for batch in in_batches(coding_agent(TraceBuilder(), calls, result_bytes), 10):
+        for batch in in_batches(coding_agent(TraceBuilder(), calls, result_bytes), 4):
             serve.send(batch)
             sent += sum(span.ByteSize() for span in batch)
         eventually(lambda: not serve.metric("agentlens_traces_open"), 120)

@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any
 
 from agentlens_otel.errors import InputError
+from agentlens_otel.sheets import cells_up_to
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +31,17 @@ def csv_rows(stream: Any, header: re.Match[bytes], name: str) -> Iterator[tuple[
     """Each row with its line, as `phoenix.table_span` takes it."""
     titles, separator = len(header["titles"].splitlines()), header["separator"].decode()
     text = io.TextIOWrapper(stream, "utf-8-sig", newline="")
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     reader = csv.reader(islice(text, titles, None), delimiter=separator, skipinitialspace=True, strict=True)
+
+    def next_row() -> list[str] | None:
+        with cells_up_to(_LONGEST_CELL):
+            return next(reader, None)
+
     try:
         columns = [column.strip() for column in next(reader)]
         if "context.trace_id" not in columns:
             columns = [column.lower() for column in columns]
-        for cells in reader:
+        for cells in iter(next_row, None):
             if any(cell.strip() for cell in cells):
                 if len(cells) < len(columns) or any(cells[len(columns) :]):
                     raise csv.Error(f"{len(cells)} cells under {len(columns)} columns")
