@@ -64,6 +64,17 @@ def test_only_the_last_verdict_counts_in_the_inbox_and_among_the_problems(serve)
     assert "remembers_order · 1 conversation " in serve.read("/problems")
 
 
+def test_the_inbox_counts_conversations_apart_from_runs(serve):
+    say(serve, 1, "About order 12", "Yes?")
+    say(serve, 2, "A refund", FORGETS, idle=True)
+    assert "<h2>1 failed conversation</h2>" in serve.get("/")
+
+    serve.send(TraceBuilder().run(error="crashed"))
+    serve.settle()
+
+    assert "<h2>1 failed run and 1 conversation</h2>" in serve.get("/")
+
+
 def test_a_failed_conversation_goes_into_the_dataset_whole(serve):
     say(serve, 1, "About order 12", "Yes?")
     say(serve, 2, "A refund", FORGETS, idle=True)

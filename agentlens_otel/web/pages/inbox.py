@@ -73,6 +73,7 @@ def show(site: Site, request: PageRequest) -> Page:
             "problem": problem,
             "rows": reader.inbox.rows(inbox.runs[(page - 1) * ROWS : page * ROWS]),
             "total": len(inbox.runs),
+            "conversations": sum(each.is_conversation for each in inbox.runs),
             "page": page,
             "older": inbox.more_before_ms and _older(filters, inbox.more_before_ms),
             "in_dataset": reader.dataset.size(),
