@@ -88,10 +88,13 @@ def test_three_replicas_lose_and_repeat_nothing_through_a_kill_and_a_database_cr
         assert all(len(store.results.run(key).run.tools) == 1 for key in runs)
         assert set(runs.values()) == {0}
         verdicts = replicas[2].results("helps")
-        assert {result.outcome for result in verdicts} == {"pass"}
+        # A sampled run whose greatest cost no longer fits the budget is not sent to the judge.
+        endings = {result.error.type if result.error else result.outcome for result in verdicts}
+        assert endings - {"over_budget"} == {"pass"}
         assert len({result.trace_id for result in verdicts}) == len(verdicts) < len(sent)
         assert len({span.span_id for span in backend.spans("evaluate helps")}) == len(verdicts)
-        assert store.db.scalar("SELECT sum(results) FROM hourly") == len(sent) + len(verdicts)
+        summed = store.db.scalar("SELECT sum(results) FROM hourly WHERE outcome IN ('pass', 'fail', 'error')")
+        assert summed == len(sent) + len(verdicts)
         assert len(asked) * USD_A_CALL <= BUDGET + 3 * CALLS_EACH * USD_A_CALL
         assert store.ledger.balance(time.time()).reserved == pytest.approx(0, abs=1e-9)
         asked_again = [at for order, at in asked[3 * CALLS_EACH :] if order in in_flight]
