@@ -19,8 +19,8 @@ from unittest.mock import patch
 
 import yaml
 
-from agentlens_otel.calibration.labelled_run import is_held_out
 from agentlens_otel.config import load_config
+from agentlens_otel.datasets.halves import is_held_out
 from agentlens_otel.evaluators.llm.client import LLMResponse
 from agentlens_otel.evaluators.llm.litellm_client import LiteLLMClient
 from agentlens_otel.review.judges import configured_judge

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import click
 
 from agentlens_otel.calibration.calibration import Calibrated, Calibration
-from agentlens_otel.calibration.labelled_run import is_held_out
 from agentlens_otel.calibration.tuning_display import exchange, show_changes, verdict_style
 from agentlens_otel.calibration.wording import FIGURE_MEANINGS, FIGURE_NAMES, figure_text, requirement
+from agentlens_otel.datasets.halves import is_held_out
 from agentlens_otel.review.rubrics import carry_over_offer
 from agentlens_otel.terminal import plain, print_json, print_table, say
 from agentlens_otel.text import one_line

@@ -14,16 +14,14 @@ from agentlens_otel.config import Config
 from agentlens_otel.errors import InputError
 from agentlens_otel.evaluators.base import Judge
 from agentlens_otel.evaluators.concurrency import map_bounded
-from agentlens_otel.evaluators.rubric import rubric_of
 from agentlens_otel.model import EvalResult
 from agentlens_otel.review.batch import keep_outside_rates
 from agentlens_otel.review.judges import stored_judge
-from agentlens_otel.review.rubrics import stored_rubric
+from agentlens_otel.review.rubrics import is_reworded, set_aside_fitted
 from agentlens_otel.store.database import Database
 from agentlens_otel.store.labels import Labels
 from agentlens_otel.store.rates import versions
 from agentlens_otel.store.results import Results, RunKey
-from agentlens_otel.store.tuning import mark_tuned_on
 
 
 def set_to_rescore(db: Database, judge: Judge, version: str | None) -> list[Member]:
@@ -50,8 +48,11 @@ def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Confi
     ]
     if not scored:
         raise InputError(f"{judge.name} gave no verdict on any labelled run: {results[0].reason}")
-    _set_aside_fitted(db, judge, members)
-    tuned = Labels(db).tuned_on(judge.name, judge.version)
+    known = Labels(db)
+    # A version that was tested before cannot have been fitted to the labels that have come since.
+    if not (known.tuned_on(judge.name, judge.version) and judge.version in known.verdicts(judge.name)):
+        set_aside_fitted(db, judge, {member.key: member.labels for member in members})
+    tuned = known.tuned_on(judge.name, judge.version)
     labels = {member.stored.key: member.labels for member in members if member.stored.key not in tuned}
     new = calibrate_verdicts(
         labels, {member.stored.key: result for member, result in scored}, tuned_on=len(tuned)
@@ -68,7 +69,7 @@ def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Confi
         if member.earlier and member.earlier.version != judge.version:
             earlier.setdefault(member.earlier.version, {})[member.stored.key] = member.earlier
     old = {version: calibrate_verdicts(labels, verdicts) for version, verdicts in earlier.items()}
-    others = len(Labels(db).under_other_rubrics(judge.name, judge.version))
+    others = len(known.under_other_rubrics(judge.name, judge.version))
     before = max(earlier.values(), key=len, default={})
     after = {member.key: result for member, result in scored}
     return Calibrated(
@@ -78,29 +79,9 @@ def rescore(db: Database, judge: Judge, members: Sequence[Member], config: Confi
         {version: each for version, each in old.items() if each},
         others,
         adoption_of(db, judge.name, members, before, after),
-        may_be_fitted=not tuned and any(_is_reworded(db, judge, each) is not False for each in earlier),
+        may_be_fitted=not tuned and any(is_reworded(db, judge, each) is not False for each in earlier),
         cost_per_1000={"old": _cost_per_1000(before.values()), "new": _new_cost(db, judge, members)},
     )
-
-
-def _is_reworded(db: Database, judge: Judge, version: str) -> bool | None:
-    """None where that version's rubric is not known."""
-    old, new = stored_rubric(db, judge.name, version), rubric_of(judge)
-    return None if old is None else (old.digest, old.guidelines) != (new.digest, new.guidelines)
-
-
-def _set_aside_fitted(db: Database, judge: Judge, members: Sequence[Member]) -> None:
-    """A person who rewords a judge tunes it too, on the labels there were then that are not held out."""
-    labels = Labels(db)
-    if labels.tuned_on(judge.name, judge.version) and judge.version in labels.verdicts(judge.name):
-        # It was tested before, so it cannot have been fitted to the labels that have come since.
-        return
-    sources = {label.version for each in members for label in each.labels}
-    reworded = {each for each in sources if _is_reworded(db, judge, each)}
-    seen = [each for each in members if all(label.version in reworded for label in each.labels)]
-    held_out = [each.key for each in seen if each.is_held_out]
-    training = [each.key for each in seen if not each.is_held_out]
-    mark_tuned_on(db, judge.name, judge.version, training, held_out)
 
 
 def _cost_per_1000(verdicts: Iterable[EvalResult]) -> float | None:

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agentlens_otel.calibration.labelled_run import is_held_out
 from agentlens_otel.config import load_config
+from agentlens_otel.datasets.halves import is_held_out
 from agentlens_otel.evaluators import build_evaluators
 from agentlens_otel.model import Run
 from agentlens_otel.review.judges import configured_judge
@@ -253,6 +253,14 @@ def test_guidelines_edited_after_a_tuning_are_not_measured_on_later_labels_that_
 
     held_out = len(halves[0]) + sum(is_held_out(stored.run) for stored, _ in later)
     assert cli_json("calibrate", "--rescore")["n"] == held_out < len(halves[0]) + 10
+
+
+def test_guidelines_written_by_hand_are_measured_on_the_held_out_labels_alone(halves, judge_server):
+    configure(judge_server, judge("Is correct", "correct", guidelines=[RULE]))
+
+    cli("rejudge", "--yes")
+
+    assert cli_json("calibrate", "--gate", exit_code=1)["n"] == len(halves[0])
 
 
 def test_a_rubric_that_was_fitted_to_the_labels_is_measured_on_those_held_out(store, judge_server):

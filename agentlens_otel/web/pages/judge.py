@@ -1,8 +1,8 @@
 """How far one judge version can be believed, and what it costs."""
 
 from agentlens_otel.calibration.display import measured
-from agentlens_otel.calibration.labelled_run import is_held_out
 from agentlens_otel.calibration.wording import FIGURE_MEANINGS, FIGURE_NAMES, figure_text, requirement
+from agentlens_otel.datasets.halves import is_held_out
 from agentlens_otel.reading import HOUR, Window
 from agentlens_otel.reporting.display import alarm_text
 from agentlens_otel.trust.agreement import spelled
