@@ -93,7 +93,8 @@ class ProblemSorter:
     async def work(self, policy: Policy, evaluator: str) -> str | None:
         """One call. Gives why it failed, if it did. The failures then stay as they are for a while."""
         asker, step = self._asker_for(policy), self._next_step(policy, evaluator)
-        if not (asker and step):
+        # A job can be queued in the moment in which the one before it fails.
+        if not (asker and step) or self._pauses[evaluator].holds(self._clock()):
             return None
         calls = Calls(LiveAccount(self._store, self._monitor, self._clock, policy.budget, _LABEL))
         with accounting(calls):
