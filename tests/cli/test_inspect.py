@@ -88,4 +88,4 @@ def test_without_a_judge_the_default_judges_prompts_are_shown(config):
 def test_a_missing_file_is_one_message():
     result = CliRunner().invoke(main, ["inspect", "nowhere.json"])
 
-    assert (result.exit_code, result.stderr) == (2, "Error: nowhere.json: No such file or directory\n")
+    assert (result.exit_code, result.stderr.strip()) == (2, "Error: nowhere.json: No such file or directory")
