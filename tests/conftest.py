@@ -8,6 +8,7 @@ from opentelemetry import trace
 from opentelemetry.util._once import Once
 
 from agentlens_otel.evaluators.llm.litellm_client import preload_litellm
+from agentlens_otel.store.connect import connect
 from tests.support.backend import Backend
 from tests.support.phoenix import running_phoenix
 from tests.support.postgres import new_database
@@ -41,7 +42,19 @@ def _own_folder_and_environment(tmp_path, monkeypatch):
 def _store_engine(_own_folder_and_environment, request, monkeypatch):
     """With TEST_STORE=postgres, the commands, `Serve` and `JudgedStore` get a new database by default."""
     if os.getenv("TEST_STORE") == "postgres" and not request.node.get_closest_marker("sqlite_only"):
-        monkeypatch.setenv("AGENTLENS_DB", request.getfixturevalue("postgres_url"))
+        with new_database(like=request.getfixturevalue("_empty_store")) as url:
+            monkeypatch.setenv("AGENTLENS_DB", url)
+            yield
+    else:
+        yield
+
+
+@pytest.fixture(scope="session")
+def _empty_store():
+    """Copying a store is much quicker than running the migrations for each test."""
+    with new_database() as url:
+        connect(url).close()
+        yield url
 
 
 @pytest.fixture

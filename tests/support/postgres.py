@@ -16,14 +16,14 @@ from tests.support.waiting import eventually
 
 
 @contextmanager
-def new_database(options=""):
-    """The URL of an empty database, which is dropped afterwards."""
+def new_database(options="", *, like="postgresql:///template0"):
+    """The URL of a copy of the database `like`, by default an empty one. It is dropped afterwards."""
     server = needs.setting("TEST_POSTGRES_URL", "a PostgreSQL server")
     import psycopg
 
     name = f"agentlens_{secrets.token_hex(6)}"
     with psycopg.connect(server, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} TEMPLATE template0 {options}")
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE {urlsplit(like).path[1:]} {options}")
         try:
             yield urlsplit(server)._replace(path=f"/{name}").geturl()
         finally:
