@@ -108,6 +108,7 @@ def test_forget_leaves_nothing_in_any_file(judge_server, by):
 @pytest.mark.parametrize(
     "arguments", [[], ["--user", "a", "--trace", "b"], ["--trace", "xyz"], ["--user", "a"]]
 )
+@pytest.mark.sqlite_only
 def test_forget_needs_one_id_and_a_store(arguments):
     assert CliRunner().invoke(main, ["forget", *arguments]).exit_code == 2
 

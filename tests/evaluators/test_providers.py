@@ -27,7 +27,7 @@ MODELS = {
     "groq": "groq/scripted",
     "ollama": "ollama_chat/scripted",
     "openai": "openai/scripted",
-    "openrouter": "openrouter/openai/scripted",
+    "openrouter": "openrouter/scripted",
     "vllm": "hosted_vllm/scripted",
     "xai": "xai/scripted",
 }
