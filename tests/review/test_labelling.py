@@ -175,6 +175,7 @@ def test_the_standing_spot_check_draws_its_share(store):
     assert len(spot_checked(store, 3000, 86400, per_day=1000)) == pytest.approx(150, rel=0.2)
 
 
+@pytest.mark.sqlite_only
 def test_the_daily_cap_holds_and_lasts_until_evening(store):
     hours = spot_checked(store, 6000, 2 * 86400, per_day=30)
 
